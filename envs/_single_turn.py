@@ -1,0 +1,28 @@
+"""An episode of one step."""
+
+from collections.abc import Callable
+
+from escalate._environment import Episode, Outcome
+from escalate._messages import Message, Prompt
+
+
+class SingleTurn(Episode):
+    """Shows one prompt and takes one reply. Without `is_correct`, there is no verdict."""
+
+    def __init__(self, prompt: Prompt, is_correct: Callable[[Message], bool] | None = None) -> None:
+        self._prompt = prompt
+        self._is_correct = is_correct
+        self._reply: Message | None = None
+
+    def prompt(self) -> Prompt | None:
+        return self._prompt if self._reply is None else None
+
+    def step(self, reply: Message) -> str:
+        self._reply = reply
+        return ""
+
+    def outcome(self) -> Outcome | None:
+        if self._is_correct is None:
+            return None
+        success = self._reply is not None and self._is_correct(self._reply)
+        return Outcome(success, float(success))

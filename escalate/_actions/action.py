@@ -1,0 +1,61 @@
+"""Actions, and when two of them are the same."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+
+class Malformed(Exception):
+    """A reply tries to call a tool, and fails."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """One tool call. `arguments` holds what the model gave, by name; no default is added."""
+
+    name: str
+    arguments: dict[str, Any]
+    defaults: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Action:
+    """The calls in a reply. With no calls it is a plain answer; with an `error`, invalid."""
+
+    calls: tuple[Call, ...] = ()
+    text: str = ""
+    error: str | None = None
+
+    @property
+    def valid(self) -> bool:
+        return self.error is None
+
+    @cached_property
+    def _key(self) -> Hashable:
+        # Calls stay in order: `cd` then `rm` is not `rm` then `cd`.
+        return tuple((underscored(call.name), _given(call)) for call in self.calls)
+
+
+def same_action(a: Action, b: Action) -> bool:
+    """Whether two parsed replies make the same calls. An invalid one equals nothing."""
+    return a.valid and b.valid and a._key == b._key
+
+
+def underscored(name: str) -> str:
+    """A tool's name as OpenAI's API allows it."""
+    return name.replace(".", "_")
+
+
+def _given(call: Call) -> Hashable:
+    defaults = {(name, _comparable(value)) for name, value in call.defaults.items()}
+    return frozenset((name, _comparable(v)) for name, v in call.arguments.items()) - defaults
+
+
+def _comparable(value: Any) -> Hashable:
+    """Python's equality, which has 1 == 1.0, less its True == 1."""
+    if isinstance(value, dict):
+        return frozenset((str(key), _comparable(item)) for key, item in value.items())
+    if isinstance(value, list | tuple):
+        return tuple(_comparable(item) for item in value)
+    return repr(value).encode() if isinstance(value, bool) else value

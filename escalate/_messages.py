@@ -1,0 +1,65 @@
+"""Prompts and replies, in OpenAI's chat shapes."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from escalate._errors import BadInput
+
+Message = dict[str, Any]
+Tool = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """What a model is shown at one step: chat messages, and the schemas of its tools."""
+
+    messages: list[Message]
+    tools: list[Tool] | None = None
+
+
+def digest(*parts: object) -> str:
+    """A stable name for JSON-like values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def as_message(value: object) -> Message:
+    """A plain message from reply text, a mapping or one of the OpenAI SDK's messages."""
+    if isinstance(value, str):
+        return {"role": "assistant", "content": str(value)}
+    message = plain(value)
+    if not isinstance(message, dict):
+        raise BadInput(
+            f"Expected text or an OpenAI message, but got {type(value).__name__}. "
+            "Return the reply's text, its message or the whole chat completion."
+        )
+    return message
+
+
+def plain(value: object) -> Any:
+    """A copy of `value` with the SDK's objects, at any depth, turned into dicts and lists."""
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json", exclude_none=True, warnings=False)
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return value
+
+
+def text_of(message: Message) -> str:
+    """A message's text, whether its content is a string or a list of parts."""
+    content = message.get("content") or ""
+    if isinstance(content, list):
+        return "".join(
+            str(part.get("text", "")) if isinstance(part, dict) else str(part) for part in content
+        )
+    return str(content)
+
+
+def function_of(tool: Tool) -> dict[str, Any]:
+    """The `function` part of a tool schema or tool call, which may also come unwrapped."""
+    function = tool.get("function", tool)
+    return function if isinstance(function, dict) else {}
