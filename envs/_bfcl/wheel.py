@@ -81,3 +81,9 @@ def _prepare_import() -> None:
     table: Any = ModuleType("bfcl_eval.constants.model_config")
     table.MODEL_CONFIG_MAPPING = defaultdict(lambda: SimpleNamespace(underscore_to_dot=False))
     sys.modules.setdefault(table.__name__, table)
+    # The module that writes BFCL's prompts imports these two, which need an old tree-sitter.
+    # Only the Java and JavaScript categories call them.
+    for module, language in ("java", "java"), ("js", "javascript"):
+        parser = ModuleType(f"bfcl_eval.model_handler.parser.{module}_parser")
+        setattr(parser, f"parse_{language}_function_call", None)
+        sys.modules.setdefault(parser.__name__, parser)
