@@ -21,6 +21,10 @@ class RequestFailed(EscalateError):
     """One request failed for a reason of its own, so other tasks may still succeed."""
 
 
+class GaveUp(RequestFailed):
+    """A request met a passing fault on every attempt."""
+
+
 class Unavailable(EscalateError):
     """A model or server cannot answer any request, so there is no point in going on."""
 

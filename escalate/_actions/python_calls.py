@@ -58,8 +58,10 @@ def read_python_literal(text: str) -> Any:
     """One value, for models that write JSON with Python's quotes and constants."""
     match _parse(text):
         case [ast.Expr(value=value)]:
-            return _value(value)
-    raise Malformed("not a single value")
+            words = {node.id for node in ast.walk(value) if isinstance(node, ast.Name)}
+            if words <= _JSON_WORDS.keys():
+                return _value(value)
+    raise Malformed("not valid JSON")
 
 
 def _parse(text: str) -> list[ast.stmt]:

@@ -1,0 +1,47 @@
+"""Where hidden states come from: the generation pass, a pooling server, an encoder, a function."""
+
+from escalate._completion import FeatureSource, Source
+from escalate._errors import BadInput
+from escalate._features.function import FunctionFeatures
+from escalate._features.pooling import PoolingFeatures
+from escalate._imports import import_named, names_code
+from escalate._models import open_local
+from escalate._settings import FeatureSettings, ModelSettings
+
+HALF_DEPTH = 0.5
+
+
+def source_of(features: FeatureSettings, weak: ModelSettings) -> Source:
+    """The kind of source that these settings ask for."""
+    if features.url:
+        if features.layer not in (None, "last"):
+            raise BadInput("A pooling server gives the last layer only. Leave features.layer out.")
+        return "pooling"
+    if features.model and names_code(features.model):
+        return "function"
+    if weak.is_function and not features.model:
+        raise BadInput(
+            f"The weak model {weak.model} is a function, which has no hidden states. Set "
+            "features.model to an encoder, such as HuggingFaceTB/SmolLM2-135M-Instruct."
+        )
+    return "generation" if weak.in_process and features.model in (None, weak.model) else "encoder"
+
+
+def open_features(features: FeatureSettings, weak: ModelSettings) -> FeatureSource:
+    name = features.model or weak.model
+    layer = features.layer or HALF_DEPTH
+    match source_of(features, weak):
+        case "pooling":
+            return PoolingFeatures(features, weak)
+        case "function":
+            return FunctionFeatures(import_named(name), name)
+        case "generation":
+            return open_local(weak, layer)
+        case "encoder":
+            try:
+                return open_local(weak.model_copy(update={"model": name}), layer, generates=False)
+            except BadInput as error:
+                raise BadInput(
+                    f"{error} It is wanted for hidden states: set features.model to an encoder "
+                    "that can run here, or features.url to a pooling server."
+                ) from error

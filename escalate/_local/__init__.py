@@ -1,0 +1,1 @@
+"""Runs a transformers model in process. Importing any module here loads torch."""

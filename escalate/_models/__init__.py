@@ -1,0 +1,31 @@
+"""The three kinds of model: an endpoint, a model in process, and a plain function."""
+
+from typing import TYPE_CHECKING
+
+from escalate._completion import Model
+from escalate._errors import needs_extra
+from escalate._imports import import_named
+from escalate._models.endpoint import EndpointModel
+from escalate._models.function import FunctionModel
+from escalate._settings import Layer, ModelSettings
+
+if TYPE_CHECKING:
+    from escalate._local.model import LocalModel
+
+
+def open_model(settings: ModelSettings, role: str) -> Model:
+    """The model that `settings` describe. `role` is `weak` or `strong`."""
+    if settings.url:
+        return EndpointModel(settings, role)
+    if settings.is_function:
+        return FunctionModel(import_named(settings.model), settings.model)
+    return open_local(settings)
+
+
+def open_local(
+    settings: ModelSettings, layer: Layer | None = None, generates: bool = True
+) -> "LocalModel":
+    """A transformers model. With a `layer`, it is a feature source too."""
+    with needs_extra("local"):
+        from escalate._local.model import LocalModel
+    return LocalModel(settings, layer, "generation" if generates else "encoder")

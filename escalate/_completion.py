@@ -1,0 +1,115 @@
+"""What models and feature sources give back, and the protocols that they follow."""
+
+import json
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from escalate._errors import BadInput, RouterMismatch
+from escalate._messages import Message, Prompt, as_message
+
+Floats = NDArray[np.floating[Any]]
+Source = Literal["generation", "pooling", "encoder", "function"]
+
+
+@dataclass(frozen=True)
+class Reply:
+    """One raw sample. `token_ids` ends with the token that stopped it, which has no state."""
+
+    message: Message
+    cut_off: bool = False
+    token_ids: list[int] | None = None
+
+
+@dataclass(frozen=True)
+class Features:
+    """h(p), and one row of h(p, y) for each reply."""
+
+    prompt: Floats
+    replies: Floats
+
+
+@dataclass(frozen=True)
+class Completion:
+    """The replies to one request. `features` are there if the generation pass made them."""
+
+    replies: list[Reply]
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    prompt_token_ids: list[int] | None = None
+    model: str | None = None
+    features: Features | None = None
+
+
+@dataclass(frozen=True)
+class FeatureSpec:
+    """All that decides what a feature means. Training and serving must agree on it."""
+
+    source: Source
+    model: str
+    chat_template: str = ""
+    layer: str = ""
+    pooling: str = field(default="last prompt token, mean of reply tokens")
+
+    def require(self, offered: "FeatureSpec", remedy: str) -> None:
+        """Refuse `offered` if it differs, and name each difference."""
+        differences = [
+            f"{part.name.replace('_', ' ')} {getattr(self, part.name)!r}, "
+            f"not {getattr(offered, part.name)!r}"
+            for part in fields(self)
+            if getattr(self, part.name) != getattr(offered, part.name)
+        ]
+        if differences:
+            raise RouterMismatch(f"Expected features from {'; '.join(differences)}. {remedy}")
+
+
+class Model(Protocol):
+    def check(self) -> None:
+        """Raise if the model cannot be used. Costs nothing."""
+
+    def sample(self, prompt: Prompt, n: int, seed: int, greedy: bool = False) -> Completion:
+        """One request for up to `n` replies, so that each purchase is stored before the next."""
+
+
+class FeatureSource(Protocol):
+    @property
+    def spec(self) -> FeatureSpec:
+        """What this source gives. Reading it checks that the source is there."""
+
+    def read(self, prompt: Prompt, completion: Completion) -> Features:
+        """The hidden states of a prompt and its replies."""
+
+
+def as_completion(result: object, prompt: Prompt, max_tokens: int | None = None) -> Completion:
+    """Read reply text, an OpenAI message or a whole chat completion."""
+    body = as_message(result)
+    if "choices" not in body and not body.keys() & {"content", "tool_calls", "role", "function_call"}:
+        raise BadInput(f"A reply with the keys {sorted(body)} is not an OpenAI message.")
+    choices = body.get("choices", [{"message": body}])
+    usage = body.get("usage") or {}
+    lone_length = usage.get("completion_tokens") if len(choices) == 1 else None
+    replies = [_reply(choice, lone_length, max_tokens) for choice in choices]
+    return Completion(
+        replies,
+        usage.get("prompt_tokens") or _guess_tokens([prompt.messages, prompt.tools]),
+        usage.get("completion_tokens") or _guess_tokens([reply.message for reply in replies]),
+        body.get("prompt_token_ids"),
+        body.get("model"),
+    )
+
+
+def _reply(choice: dict[str, Any], length: int | None, max_tokens: int | None) -> Reply:
+    token_ids = choice.get("token_ids")
+    length = len(token_ids) if token_ids else length
+    reason = choice.get("finish_reason")
+    # vLLM says `tool_calls` of a reply that was cut off after one complete call.
+    hidden_cut = reason == "tool_calls" and length is not None and length == max_tokens
+    message = {key: value for key, value in choice["message"].items() if value is not None}
+    return Reply(message, reason in ("length", "content_filter") or hidden_cut, token_ids)
+
+
+def _guess_tokens(value: object) -> int:
+    """Where no usage is reported, a cap on tokens must still come to an end."""
+    return len(json.dumps(value, default=str)) // 4

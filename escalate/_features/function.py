@@ -1,0 +1,29 @@
+"""A plain function as a feature source."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from escalate._completion import Completion, Features, FeatureSpec
+from escalate._messages import Message, Prompt, Tool
+
+FeatureFunction = Callable[[list[Message], list[Tool] | None, Message], tuple[ArrayLike, ArrayLike]]
+
+
+class FunctionFeatures:
+    """Calls `function(messages, tools, reply)`, which returns h(p) and h(p, y)."""
+
+    def __init__(self, function: FeatureFunction, name: str) -> None:
+        self._function = function
+        self.spec = FeatureSpec("function", name, pooling="")
+
+    def read(self, prompt: Prompt, completion: Completion) -> Features:
+        pairs = [
+            self._function(prompt.messages, prompt.tools, reply.message)
+            for reply in completion.replies
+        ]
+        return Features(
+            np.asarray(pairs[0][0], dtype=np.float32),
+            np.asarray([reply for _, reply in pairs], dtype=np.float32),
+        )

@@ -1,0 +1,34 @@
+"""A plain function as a model."""
+
+import asyncio
+import copy
+import inspect
+from collections.abc import Callable
+
+from escalate._completion import Completion, as_completion
+from escalate._errors import BadInput, GaveUp
+from escalate._messages import Prompt
+
+
+class FunctionModel:
+    """Calls `function(messages, tools)` once for each sample. It may be async."""
+
+    def __init__(self, function: Callable[..., object], name: str) -> None:
+        self._function = function
+        self._name = name
+
+    def check(self) -> None:
+        try:
+            inspect.signature(self._function).bind([], None)
+        except TypeError as error:
+            raise BadInput(f"{self._name} must take two arguments: messages, tools.") from error
+
+    def sample(self, prompt: Prompt, n: int, seed: int, greedy: bool = False) -> Completion:
+        try:
+            # Copies, because agents like to append to the messages that they are given.
+            result = self._function(copy.deepcopy(prompt.messages), copy.deepcopy(prompt.tools))
+            if inspect.iscoroutine(result):
+                result = asyncio.run(result)
+        except Exception as error:
+            raise GaveUp(f"{self._name} raised {type(error).__name__}: {error}") from error
+        return as_completion(result, prompt)

@@ -1,0 +1,91 @@
+"""How a model or a feature source is chosen, in a job and in a router file."""
+
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator
+
+from escalate._imports import names_code
+
+
+def checked_url(url: str) -> str:
+    """An endpoint's base URL, without its last slash."""
+    parts = urlsplit(url.strip())
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("it should be a base URL, such as http://localhost:8000/v1")
+    if parts.username or parts.password or parts.query:
+        raise ValueError("it should hold no login or query; keys come from the environment")
+    return url.strip().rstrip("/")
+
+
+Url = Annotated[str, AfterValidator(checked_url)]
+Layer = int | float | Literal["last"]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        hide_input_in_errors=True,
+        use_attribute_docstrings=True,
+    )
+
+
+class ModelSettings(Settings):
+    model: str = Field(min_length=1)
+    """The endpoint's name for it, a Hugging Face name or folder, or a function as `module:name`."""
+    url: Url | None = None
+    """An OpenAI-compatible base URL, ending in `/v1`. Without one, the model runs in process."""
+    temperature: float = Field(default=0.7, ge=0)
+    """At 0 every sample is the same, and g says nothing."""
+    top_p: float = Field(default=1.0, gt=0, le=1)
+    """Nucleus sampling."""
+    max_tokens: int = Field(default=1024, ge=1)
+    """A reply that is cut off here is invalid."""
+    stop: list[Annotated[str, Field(min_length=1)]] = []
+    """Text that ends a reply."""
+    tool_format: Literal["auto", "signatures"] = "auto"
+    """`signatures` shows tools as one line each, after two worked examples, for tiny models."""
+    extra_body: dict[str, Any] = {}
+    """More request fields. In process, only `chat_template_kwargs` is read."""
+    omit: list[str] = []
+    """Request fields that the endpoint refuses, such as `temperature`."""
+    api_key_env: str | None = Field(default=None, pattern=r"^[A-Z_][A-Z0-9_]*$")
+    """The name of the environment variable that holds the key."""
+    supports_n: bool = True
+    """If false, each sample is a request of its own."""
+    check_listing: bool = True
+    """Whether the endpoint must list the model under `/models`."""
+    timeout: float = Field(default=600, gt=0)
+    """Seconds to wait for one reply."""
+    attempts: int = Field(default=6, ge=1)
+    """Tries for a request that meets a passing fault."""
+    batch_size: int = Field(default=48, ge=1)
+    """Replies generated side by side, in process."""
+
+    @property
+    def is_function(self) -> bool:
+        return self.url is None and names_code(self.model)
+
+    @property
+    def in_process(self) -> bool:
+        return self.url is None and not self.is_function
+
+
+class FeatureSettings(Settings):
+    model: str | None = None
+    """An encoder that reads prompt and reply, or a function. The default is the weak model."""
+    url: Url | None = None
+    """The base URL of a vLLM pooling server for the weak model."""
+    layer: Layer | None = None
+    """A layer's number from 1, a share of the depth, or `last`. Half depth, or last if pooled."""
+
+    @field_validator("layer", mode="before")
+    @classmethod
+    def _is_a_layer(cls, layer: object) -> object:
+        number = type(layer) is int and layer >= 1
+        if number or (type(layer) is float and 0 < layer <= 1) or layer in ("last", None):
+            return layer
+        raise ValueError("it should be a number from 1, a share of the depth such as 0.5, or last")
