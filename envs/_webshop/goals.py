@@ -66,7 +66,7 @@ class Goals:
     def products(self) -> np.ndarray:
         """The number of the product behind each goal."""
         unshuffled = np.repeat(self._wishes["product"], self._wishes["goal_count"])
-        return unshuffled[np.asarray(self._places)]
+        return unshuffled.take(self._places)
 
 
 def _draw_limit(price: float, draws: random.Random) -> int:

@@ -17,6 +17,10 @@ _OPENING = re.compile(r"^(?:find me|i(?: am|'m)? (?:looking for|need|want|would 
 _ENOUGH_WORDS = 0.8
 # After this many unfit products, a partial reward now beats running out of steps.
 _PATIENCE = 4
+# A plausible price is worth this many places in the list.
+_PRICE_WORTH = 10
+# People set a limit not far above what the thing costs.
+_PRICE_SLACK = 40
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,12 @@ class _Wish:
         return cls(query, options, float(limit[1]) if limit else float("inf"))
 
     def affords(self, price_label: str) -> bool:
-        return float(price_label.split()[0].removeprefix("$")) <= self.price_limit
+        return _prices(price_label)[0] <= self.price_limit
+
+    def promise(self, rank: int, listing: Listing) -> float:
+        """How good a result looks: high in the list, and not far under the price limit."""
+        near = _prices(listing.price)[-1] >= min(self.price_limit, 1000) - _PRICE_SLACK
+        return _PRICE_WORTH * (near + 2 * self.affords(listing.price)) - rank
 
     def fits(self, item: Page) -> bool:
         offered = all(value in item.options.get(name, ()) for name, value in self.options.items())
@@ -111,13 +120,11 @@ class _Visit:
         return f"click[{next(missing, BUY)}]"
 
     def _favourite(self) -> str | None:
-        """The best-ranked product that may still fit, or failing that the best-ranked."""
-        hopeful = [
-            listing
-            for listing in self.shortlist[:_PATIENCE]
-            if listing.asin not in self.unfit and self.wish.affords(listing.price)
-        ]
-        return next((listing.asin for listing in hopeful or self.shortlist), None)
+        """The most promising product that may still fit, or the most promising of all."""
+        ranked = sorted(enumerate(self.shortlist), key=lambda row: -self.wish.promise(*row))
+        asins = [listing.asin for _, listing in ranked]
+        hopeful = [asin for asin in asins[:_PATIENCE] if asin not in self.unfit]
+        return next(iter(hopeful or asins), None)
 
     def _worth_buying(self) -> bool:
         # Offering the very options that were asked for is strong evidence, however we got here.
@@ -129,7 +136,7 @@ class _Visit:
 def scripted_shopper(messages: Sequence[Message], tools: Sequence[Tool] | None = None) -> str:
     """The next action for a WebShop prompt in any style, by fixed rules and from any state.
 
-    It searches for the instruction, opens the best-ranked product that it can afford and has not
+    It searches for the instruction, opens the most promising result that it has not
     ruled out, and buys it with the options asked for if it has them.
     """
     pages = [None if m["role"] == "assistant" else read_page(text_of(m)) for m in messages]
@@ -142,6 +149,10 @@ def scripted_shopper(messages: Sequence[Message], tools: Sequence[Tool] | None =
     for reply, answer in zip(messages[start + 1 :: 2], messages[start + 2 :: 2], strict=False):
         visit.follow(reply, text_of(answer))
     return visit.next_action()
+
+
+def _prices(label: str) -> list[float]:
+    return [float(price) for price in re.findall(r"\$([\d.]+)", label)]
 
 
 def _share(text: str, known: set[str]) -> float:
