@@ -85,7 +85,12 @@ class FeatureSource(Protocol):
 def as_completion(result: object, prompt: Prompt, max_tokens: int | None = None) -> Completion:
     """Read reply text, an OpenAI message or a whole chat completion."""
     body = as_message(result)
-    if "choices" not in body and not body.keys() & {"content", "tool_calls", "role", "function_call"}:
+    if "choices" not in body and not body.keys() & {
+        "content",
+        "tool_calls",
+        "role",
+        "function_call",
+    }:
         raise BadInput(f"A reply with the keys {sorted(body)} is not an OpenAI message.")
     choices = body.get("choices", [{"message": body}])
     usage = body.get("usage") or {}

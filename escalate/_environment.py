@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from escalate._actions import parse_action
+from escalate._errors import BadInput
 from escalate._messages import Message, Prompt
 
 Split = Literal["train", "validation", "test"]
@@ -49,7 +50,7 @@ class Episode(Protocol):
 
         None marks an invalid reply. It must not depend on correct answers or rewards.
         """
-        raise NotImplementedError
+        raise BadInput(f"{type(self).__name__} has no `effect`. Compare parsed actions instead.")
 
     def close(self) -> None:
         """Give back whatever the episode holds."""

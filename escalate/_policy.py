@@ -186,7 +186,9 @@ def _prompt_in(signature: inspect.Signature, args: tuple[Any, ...], kwargs: Any)
     if isinstance(messages, str):
         messages = [{"role": "user", "content": messages}]
     messages = plain(messages)
-    if not (isinstance(messages, list) and all(isinstance(m, dict) and "role" in m for m in messages)):
+    if not (
+        isinstance(messages, list) and all(isinstance(m, dict) and "role" in m for m in messages)
+    ):
         raise BadInput("A wrapped step takes OpenAI chat messages, as `messages` or first.")
     # A step that is only `*args` cannot name its tools.
     unnamed = positional[1] if len(positional) > 1 and "messages" not in named else None

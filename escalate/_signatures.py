@@ -20,9 +20,10 @@ _OPENING: list[Message] = [
     {"role": "assistant", "content": '[book_ferry(port="Bergen", passengers=3)]'},
     {
         "role": "user",
-        "content": "Functions:\npaint_needed(wall_area: float, colours: list[str], coats: int = ...)"
-        "  # Work out the litres of paint for a wall.\n\n"
-        "Request: How much red and white paint do I need for 2 coats on a wall of 12.5 square metres?",
+        "content": "Functions:\npaint_needed(wall_area: float, colours: list[str], "
+        "coats: int = ...)  # Work out the litres of paint for a wall.\n\n"
+        "Request: How much red and white paint do I need for 2 coats on a wall of "
+        "12.5 square metres?",
     },
     {
         "role": "assistant",

@@ -25,7 +25,7 @@ class BfclSingleTurn(Environment):
 
     def __init__(self, categories: Sequence[str] = ("simple_python",)) -> None:
         self._answers: dict[str, Any] = {}
-        by_category = []
+        by_category: list[list[dict[str, Any]]] = []
         for category in categories:
             if category not in CATEGORIES:
                 raise BadInput(

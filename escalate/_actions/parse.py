@@ -60,7 +60,9 @@ def _without_reasoning(text: str) -> str:
     if not _REASONING_START.match(text):
         # Some chat templates open the block themselves. A tag inside a call is only an argument.
         end = _REASONING_END.search(text)
-        starts_with_call = text.lstrip().startswith(("[", "{", "<", "`")) or _PYTHON_START.match(text)
+        starts_with_call = text.lstrip().startswith(("[", "{", "<", "`")) or _PYTHON_START.match(
+            text
+        )
         return text[end.end() :] if end and not starts_with_call else text
     position = 0
     while start := _REASONING_START.match(text, position):

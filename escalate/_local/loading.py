@@ -11,7 +11,16 @@ from escalate._errors import BadInput
 from escalate._local import attention
 from escalate._local.engine import Engine
 
-ARCHITECTURES = ("llama", "mistral", "phi3", "qwen2", "qwen3", "qwen3_moe", "smollm3", "gemma3_text")
+ARCHITECTURES = (
+    "llama",
+    "mistral",
+    "phi3",
+    "qwen2",
+    "qwen3",
+    "qwen3_moe",
+    "smollm3",
+    "gemma3_text",
+)
 """Those for which the engine, which replaces attention, is tested against transformers' own."""
 
 

@@ -48,7 +48,9 @@ class LocalModel:
         request = Request(prompt_ids, [[] for _ in range(n)], self._layer, sampling)
         self._loaded.engine.run(request)
         replies = [
-            Reply({"role": "assistant", "content": self._text(ids)}, not self._has_stopped(ids), ids)
+            Reply(
+                {"role": "assistant", "content": self._text(ids)}, not self._has_stopped(ids), ids
+            )
             for ids in request.replies
         ]
         generated = sum(map(len, request.replies))
@@ -87,7 +89,9 @@ class LocalModel:
                 **self._settings.extra_body.get("chat_template_kwargs", {}),
             )
         except TemplateError as error:
-            raise RequestFailed(f"{self._settings.model}'s chat template refuses: {error}") from error
+            raise RequestFailed(
+                f"{self._settings.model}'s chat template refuses: {error}"
+            ) from error
         return text
 
     def _encode(self, text: str) -> list[int]:

@@ -34,7 +34,9 @@ class PrefixCache:
             if _shared(added, kept) < len(kept) or len(old) > len(states)
         ]
         self._entries.append((added, states[:, :, :, : len(tokens)].clone()))
-        while len(self._entries) > MAX_PROMPTS or sum(s.nbytes for _, s in self._entries) > MAX_BYTES:
+        while (
+            len(self._entries) > MAX_PROMPTS or sum(s.nbytes for _, s in self._entries) > MAX_BYTES
+        ):
             del self._entries[0]
 
 

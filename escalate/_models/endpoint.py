@@ -18,7 +18,9 @@ _SERVER_FIELDS: dict[str, dict[str, Any]] = {
     "vllm": {"top_k": 0, "min_p": 0.0, "repetition_penalty": 1.0, "return_token_ids": True},
     "llamacpp": {"top_k": 0, "min_p": 0.0},
 }
-_ABOUT_N = re.compile(r"(?<![\w\\-])n(?:_cmpl)?(?![\w-])|candidate_?count|multiple candidates", re.I)
+_ABOUT_N = re.compile(
+    r"(?<![\w\\-])n(?:_cmpl)?(?![\w-])|candidate_?count|multiple candidates", re.I
+)
 
 
 def chat_fields(prompt: Prompt, settings: ModelSettings) -> dict[str, Any]:

@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 MAX_RETRY_AFTER = 900.0
 _LISTING_TIMEOUT = 15.0
-_backoff = tenacity.wait_exponential_jitter(0.5, max=30, jitter=0.5)
+_backoff = tenacity.wait_exponential(multiplier=0.5, max=30) + tenacity.wait_random(0, 0.5)
 
 
 class Refused(RequestFailed):
@@ -47,7 +47,9 @@ class Server:
             self._key_env = "OPENAI_API_KEY"
         self._key = os.environ.get(self._key_env, "").strip()
         if key_env and not self._key:
-            raise BadInput(f"The variable that {role}.api_key_env names is not set. Export the key.")
+            raise BadInput(
+                f"The variable that {role}.api_key_env names is not set. Export the key."
+            )
         self._client = openai.OpenAI(
             base_url=url, api_key=self._key or "none", timeout=timeout, max_retries=0
         )
@@ -131,8 +133,9 @@ def _retrying(attempts: int) -> tenacity.Retrying:
         retry=tenacity.retry_if_exception(
             lambda error: _passing(error) and _retry_after(error) <= MAX_RETRY_AFTER
         ),
-        wait=lambda state: _retry_after(state.outcome and state.outcome.exception())
-        or _backoff(state),
+        wait=lambda state: (
+            _retry_after(state.outcome and state.outcome.exception()) or _backoff(state)
+        ),
         stop=tenacity.stop_after_attempt(attempts),
         reraise=True,
     )

@@ -1,0 +1,124 @@
+"""Collection in DAgger phases: every state that is visited gets K weak and K strong samples."""
+
+import json
+from collections import Counter
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+
+from escalate._environment import Task
+from escalate._errors import BadInput
+from escalate._imports import import_named
+from escalate._router import DisagreementRouter
+from escalate.collect._dataset import labelled_states, load_dataset
+from escalate.collect._episode import Played, Turn, play, play_all, state_of
+from escalate.collect._job import SIDES
+from escalate.collect._progress import console
+from escalate.collect._rollouts import score_of
+from escalate.collect._run import Run
+from escalate.collect._splits import shuffled
+from escalate.collect._state import Step
+from escalate.collect._training import train
+
+Schedule = Callable[[float, int], float]
+
+
+def paper_schedule(score: float, phase: int) -> float:
+    """The chance that the strong model acts, given S_CD."""
+    return (1 + score) / 2
+
+
+def collect(run: Run) -> None:
+    """Play every episode that is not yet done. Those that failed before are tried again."""
+    name = run.job.collect.schedule
+    schedule = import_named(name) if name else paper_schedule
+    # Shuffled, so that a run that is cut short holds a fair sample.
+    by_id = {task.id: task for task in run.labelled_tasks}
+    tasks = [by_id[name] for name in shuffled(by_id, run.job.seed)]
+    for phase in run.phases:
+        ended = run.store.episodes(phase)
+        todo = [t for t in tasks if ended.get(t.id, "") is not None or not _is_done(run, phase, t)]
+        if todo:
+            router = _router_before(run, phase) if phase > 1 else None
+            title = f"Collecting, phase {phase}" if len(run.phases) > 1 else "Collecting"
+            played = play_all(run, title, todo, partial(_collect_one, run, phase, router, schedule))
+            _report_failures(run, played)
+    _warn_of_sameness(run)
+
+
+def _is_done(run: Run, phase: int, task: Task) -> bool:
+    keys = [step.state for step in run.store.steps(phase, task.id)]
+    if run.environment.single_turn:
+        # The user may have edited the task since.
+        with closing(run.environment.start(task)) as episode:
+            if (state := state_of(task, episode)) and keys != [state.key]:
+                return False
+    return all(map(run.labeller.is_labelled, keys))
+
+
+def _router_before(run: Run, phase: int) -> DisagreementRouter:
+    data = load_dataset(run, run.splits.train + run.splits.validation, range(1, phase))
+    return train(data, run.job, data.of(run.splits.validation))[0]
+
+
+def _collect_one(
+    run: Run, phase: int, router: DisagreementRouter | None, schedule: Schedule, task: Task
+) -> list[Played]:
+    recorded = run.store.steps(phase, task.id)
+
+    def choose(turn: Turn) -> Step:
+        _label(run, turn)
+        # A resumed episode retraces its steps, even if the probes have changed since.
+        if turn.position < len(recorded) and recorded[turn.position].state == turn.state.key:
+            return recorded[turn.position]
+        del recorded[turn.position :]
+        chance = schedule(score_of(run, router, "corrected", turn), phase) if router else 0
+        step = turn.step(escalated=turn.luck < chance)
+        run.store.put_step(phase, task.id, turn.position, step)
+        return step
+
+    played = play(run, task, phase - 1, choose)
+    run.store.put_episode(phase, task.id, played.failure)
+    return [played]
+
+
+def _label(run: Run, turn: Turn) -> None:
+    # The strong side comes last, so that nothing is paid for a state that the weak side fails.
+    weak_samples = range(run.job.weak.samples)
+    run.sampler.replies(turn.state, "weak", weak_samples)
+    run.sampler.features(turn.state.key, weak_samples)
+    run.sampler.replies(turn.state, "strong", range(run.job.strong.samples))
+    run.labeller.try_effects(turn.state, turn.episode)
+
+
+def _report_failures(run: Run, played: list[Played]) -> None:
+    if not (failed := [episode for episode in played if episode.failure]):
+        return
+    reason = Counter(episode.failure for episode in failed).most_common(1)[0][0]
+    example = next(episode.task.id for episode in failed if episode.failure == reason)
+    summary = f"{len(failed)} of {len(played)} tasks failed. Task {example}: {reason}"
+    if not any(run.store.steps(1, task.id) for task in run.labelled_tasks):
+        raise BadInput(summary)
+    console.print(f"{summary}\nThey are listed in the report, and tried again on the next run.")
+
+
+def _warn_of_sameness(run: Run) -> None:
+    states = labelled_states(run, run.labelled_tasks, run.phases)
+    for side in SIDES:
+        settings = run.job.side(side)
+        varied = (
+            len({_wording(reply.message) for reply in run.labeller.replies(key, side)}) > 1
+            for key in states
+        )
+        if settings.samples > 1 and not settings.is_function and not any(varied):
+            console.print(
+                f"Warning: the {side} model's samples are identical at every state. "
+                f"Check {side}.temperature and the server's sampling defaults."
+            )
+
+
+def _wording(message: dict[str, object]) -> str:
+    """A message without its call ids, which differ even between identical samples."""
+    calls = message.get("tool_calls")
+    functions = [call.get("function") for call in calls] if isinstance(calls, list) else None
+    return json.dumps([message.get("content"), functions])

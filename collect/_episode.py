@@ -1,0 +1,109 @@
+"""The one episode loop. Collection, calibration and evaluation differ in who picks each step."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from random import Random
+
+from escalate._environment import Episode, Outcome, Task
+from escalate._errors import BadInput, EscalateError, GaveUp, RequestFailed, Unavailable
+from escalate._messages import Message, Prompt, digest, plain
+from escalate.collect._run import Run
+from escalate.collect._state import GREEDY, State, Step
+
+FAULTS_IN_A_ROW = 20
+
+
+@dataclass(frozen=True)
+class Turn:
+    """An episode about to take a step."""
+
+    state: State
+    episode: Episode
+    position: int
+    sample: int
+    """The weak sample that would act. No other attempt, or visit to this state, uses it."""
+    luck: float
+    """Uniform from 0 to 1, and the same whenever this attempt gets this far."""
+
+    def step(self, escalated: bool) -> Step:
+        if escalated:
+            return Step(self.state.key, "strong", GREEDY)
+        return Step(self.state.key, "weak", self.sample)
+
+
+Chooser = Callable[[Turn], Step]
+
+
+@dataclass
+class Played:
+    task: Task
+    steps: list[Step] = field(default_factory=list)
+    replies: list[Message] = field(default_factory=list)
+    outcome: Outcome | None = None
+    error: Exception | None = None
+
+    @property
+    def failure(self) -> str | None:
+        """Why the episode did not reach its end."""
+        if self.error is None:
+            return None
+        kind = "" if isinstance(self.error, EscalateError) else f"{type(self.error).__name__}: "
+        return f"{kind}{self.error}".encode(errors="replace").decode()
+
+
+def play(run: Run, task: Task, attempt: int, choose: Chooser, scored: bool = False) -> Played:
+    """One episode. A fault of its own ends it; a fault of the whole run is raised."""
+    played = Played(task)
+    visits: Counter[str] = Counter()
+    luck = Random(digest(run.job.seed, task.id, attempt))
+    try:
+        with closing(run.environment.start(task)) as episode:
+            while state := state_of(task, episode):
+                if len(played.steps) == run.job.collect.max_steps:
+                    raise RequestFailed("The episode did not end within collect.max_steps.")
+                sample = _pair(attempt, visits[state.key])
+                visits[state.key] += 1
+                step = choose(Turn(state, episode, len(played.steps), sample, luck.random()))
+                [reply] = run.sampler.replies(state, step.side, [step.sample])
+                played.steps.append(step)
+                played.replies.append(reply.message)
+                episode.step(plain(reply.message))
+            played.outcome = episode.outcome() if scored else None
+    except (BadInput, Unavailable):
+        raise
+    except Exception as error:
+        played.error = error
+    return played
+
+
+def state_of(task: Task, episode: Episode) -> State | None:
+    if (prompt := episode.prompt()) is None:
+        return None
+    return State(task.id, Prompt(plain(prompt.messages), plain(prompt.tools) or None))
+
+
+def play_all(
+    run: Run, title: str, tasks: Sequence[Task], play_one: Callable[[Task], list[Played]]
+) -> list[Played]:
+    """Play tasks side by side, until a model seems to be down for good."""
+    faults = 0
+
+    def work(task: Task) -> list[Played]:
+        nonlocal faults
+        episodes = play_one(task)
+        faults = faults + 1 if isinstance(episodes[-1].error, GaveUp) else 0
+        if faults >= FAULTS_IN_A_ROW:
+            raise Unavailable(
+                f"{FAULTS_IN_A_ROW} tasks in a row failed. {episodes[-1].failure} "
+                "Put that right, and the same command resumes."
+            )
+        return episodes
+
+    return [played for episodes in run.map(title, work, tasks) for played in episodes]
+
+
+def _pair(a: int, b: int) -> int:
+    """A number of its own for each pair, small for small pairs, so labelled samples get reused."""
+    return (a + b) * (a + b + 1) // 2 + a

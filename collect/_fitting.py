@@ -1,0 +1,60 @@
+"""The `fit` stage: probes, calibration and the router file."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from escalate._decision import require_model
+from escalate._errors import BadInput
+from escalate._messages import digest
+from escalate._router import DisagreementRouter
+from escalate._router_file import FILE_NAME, RouterHeader, read_router, router_bytes
+from escalate._settings import ModelSettings
+from escalate.collect._dataset import Dataset, load_dataset
+from escalate.collect._rollouts import calibrate_in_closed_loop
+from escalate.collect._run import Run
+from escalate.collect._training import train
+
+
+def fitting_data(run: Run) -> Dataset:
+    return load_dataset(run, run.splits.train + run.splits.validation, run.phases)
+
+
+def fit(run: Run) -> None:
+    """Write the router. Only multi-step calibration can buy a reply."""
+    job, data = run.job, fitting_data(run)
+    validation = None if run.splits.cross_validated else data.of(run.splits.validation)
+    router, _ = train(data, job, validation)
+    if not run.environment.single_turn:
+        thresholds = calibrate_in_closed_loop(run, router, "corrected")
+        router = replace(router, thresholds=np.array(list(thresholds.items())))
+    header = RouterHeader(
+        spec=run.sampler.spec,
+        features=job.features,
+        weak=ModelSettings(**job.weak.model_dump(exclude={"samples"})),
+        weak_names=run.store.model_names("weak"),
+        budget=job.budget,
+        fitted_on=_provenance(run, data),
+    )
+    run.write(FILE_NAME, router_bytes(router, header))
+
+
+def fitted_router(run: Run, data: Dataset) -> DisagreementRouter:
+    """The folder's router, if `data` is what it learned from. Any other could have seen tests."""
+    router, header = read_router(run.folder)
+    require_model(run.job.weak.model, [header.weak.model])
+    header.spec.require(run.sampler.spec, "Run `escalate fit` to fit a router on these.")
+    if header.fitted_on != _provenance(run, data):
+        raise BadInput(
+            f"The router in {run.folder} was fitted on other tasks, labels or settings. "
+            "Run `escalate fit` first."
+        )
+    return router
+
+
+def _provenance(run: Run, data: Dataset) -> str:
+    job = run.job
+    calibration = None if run.environment.single_turn else (job.budgets, job.eval.rollouts)
+    validation = data.of(run.splits.validation).tolist()
+    labels = (data.d.tolist(), data.g.tolist())
+    return digest(data.keys, labels, validation, job.fit.penalties, calibration)

@@ -1,0 +1,75 @@
+"""Turns a state's stored replies into d and g. No correct answer comes near."""
+
+from collections.abc import Callable
+from typing import Any
+
+from escalate._completion import Floats, Reply
+from escalate._environment import Environment, Episode
+from escalate._errors import BadInput, suggestion
+from escalate._imports import import_named, names_code
+from escalate._method import empirical_targets
+from escalate.collect._job import SIDES, Job, Side
+from escalate.collect._progress import console
+from escalate.collect._state import State
+from escalate.collect._store import Store
+
+
+class Labeller:
+    def __init__(self, job: Job, environment: Environment, store: Store) -> None:
+        self._job = job
+        self._environment = environment
+        self._store = store
+        self._equivalent: Callable[[Any, Any], object] | None = None
+        self.equivalence: str = job.equivalence or environment.equivalences[0]
+        if names_code(self.equivalence):
+            self._equivalent = import_named(self.equivalence)
+        elif self.equivalence not in ("parsed", "effect"):
+            known = ("parsed", "effect", "module:name")
+            raise BadInput(
+                f"Unknown equivalence {self.equivalence!r}. {suggestion(self.equivalence, known)}"
+            )
+        elif self.equivalence == "effect" and "effect" not in environment.equivalences:
+            console.print("This environment cannot be copied, so parsed actions are compared.")
+            self.equivalence = "parsed"
+
+    def is_labelled(self, key: str) -> bool:
+        """Whether the store holds all that this state's targets need."""
+        stored = self._store.effects if self.equivalence == "effect" else self._store.replies
+        return all(stored(key, side).keys() >= set(self._samples(side)) for side in SIDES)
+
+    def try_effects(self, state: State, episode: Episode) -> None:
+        """Store each sample's effect now, while the episode is at this state."""
+        if self.equivalence == "effect" and not self.is_labelled(state.key):
+            for side in SIDES:
+                effects = [
+                    None if r.cut_off else episode.effect(r.message)
+                    for r in self.replies(state.key, side)
+                ]
+                self._store.put_effects(state.key, side, dict(enumerate(effects)))
+
+    def replies(self, key: str, side: Side) -> list[Reply]:
+        stored = self._store.replies(key, side)
+        return [stored[sample] for sample in self._samples(side)]
+
+    def targets(self, key: str) -> tuple[Floats, float]:
+        weak, strong = (self._actions(key, side) for side in SIDES)
+        try:
+            return empirical_targets(weak, strong, self._equivalent)
+        except Exception as error:
+            raise BadInput(
+                f"The equivalence {self.equivalence} raised {type(error).__name__}: {error}. "
+                "Put it right and run this again: the replies are stored."
+            ) from error
+
+    def _actions(self, key: str, side: Side) -> list[object]:
+        if self.equivalence == "effect":
+            effects = self._store.effects(key, side)
+            return [effects[sample] for sample in self._samples(side)]
+        prompt = self._store.state(key).prompt
+        return [
+            None if reply.cut_off else self._environment.action(prompt, reply.message)
+            for reply in self.replies(key, side)
+        ]
+
+    def _samples(self, side: Side) -> range:
+        return range(self._job.side(side).samples)

@@ -1,0 +1,89 @@
+"""A job at work in its folder."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from filelock import FileLock, Timeout
+
+from escalate._environment import Environment, Task
+from escalate._errors import BadInput
+from escalate.collect._job import SIDES, Job
+from escalate.collect._labels import Labeller
+from escalate.collect._progress import in_parallel
+from escalate.collect._sampler import Sampler
+from escalate.collect._splits import Splits, split_tasks
+from escalate.collect._store import Store
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Run:
+    job: Job
+    environment: Environment
+    folder: Path
+    store: Store
+    sampler: Sampler
+    labeller: Labeller
+    splits: Splits
+
+    @property
+    def phases(self) -> range:
+        return range(1, 2 if self.environment.single_turn else self.job.collect.phases + 1)
+
+    @property
+    def labelled_tasks(self) -> list[Task]:
+        """Multi-step test tasks are only ever rolled out, so labelling them would be waste."""
+        test = self.splits.test if self.environment.single_turn else []
+        return self.splits.train + self.splits.validation + test
+
+    def map(self, title: str, work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        return in_parallel(title, work, items, self.job.collect.concurrency, self.sampler)
+
+    def write(self, name: str, content: bytes) -> None:
+        """Replace a file in one move, so that no reader ever sees half of it."""
+        partial = self.folder / f".{name}.partial"
+        partial.write_bytes(content)
+        partial.replace(self.folder / name)
+
+
+@contextmanager
+def open_run(job: Job, environment: Environment, folder: Path) -> Iterator[Run]:
+    """Take the folder for this process alone. The lock ends with the process, however it dies."""
+    tasks = list(environment.tasks()[: job.tasks.limit])
+    if len({task.id for task in tasks}) < len(tasks):
+        raise BadInput("Two of the environment's tasks have the same id. Give each its own.")
+    folder.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(FileLock(folder / ".lock", timeout=0))
+        except Timeout:
+            raise BadInput(
+                f"Another Escalate process is using {folder}. Wait for it, or use another --out."
+            ) from None
+        store = stack.enter_context(closing(Store(folder)))
+        _require_same_identity(job, store, folder)
+        splits = split_tasks(tasks, environment.single_turn, job, store)
+        labeller = Labeller(job, environment, store)
+        yield Run(job, environment, folder, store, Sampler(job, store), labeller, splits)
+
+
+def _require_same_identity(job: Job, store: Store, folder: Path) -> None:
+    """A setting binds once a reply depends on it, so a first mistake can be put right."""
+    before, now = store.note("identity") or {}, job.identity()
+    unused = tuple(f"{side}." for side in SIDES if not store.usage(side)["requests"])
+    changes = [
+        f"{key} was {before.get(key)!r} and is now {now.get(key)!r}"
+        for key in sorted(before.keys() | now.keys())
+        if before.get(key) != now.get(key) and not key.startswith(unused)
+    ]
+    if changes and len(unused) < len(SIDES):
+        raise BadInput(
+            f"The replies in {folder} were collected with other settings: {'; '.join(changes)}. "
+            "Restore them, or use a new --out folder."
+        )
+    store.put_note("identity", now)

@@ -1,0 +1,144 @@
+"""Replies and features from the store, bought or computed only when they are missing."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from itertools import count, takewhile
+from typing import cast
+
+import numpy as np
+
+from escalate._completion import Completion, Features, FeatureSource, FeatureSpec, Model, Reply
+from escalate._errors import BadInput, RequestFailed, Unavailable
+from escalate._features import open_features, source_of
+from escalate._messages import digest
+from escalate._models import open_model
+from escalate.collect._job import SIDES, Job, Side
+from escalate.collect._state import GREEDY, State
+from escalate.collect._store import Store
+from escalate.collect._token_cap import TokenCap
+
+
+class Stopped(Unavailable):
+    """The run is ending, so nothing more is bought."""
+
+
+class Sampler:
+    """Models are opened on the first miss, so a finished run needs none of them."""
+
+    def __init__(self, job: Job, store: Store) -> None:
+        self._job = job
+        self._store = store
+        bought = store.usage("strong")
+        spent = bought["prompt_tokens"] + bought["completion_tokens"]
+        self.cap = TokenCap(job.collect.max_strong_tokens, spent)
+        self.stop = threading.Event()
+        self._opening = threading.RLock()
+        self._source = source_of(job.features, job.weak)
+        settings = (self._source, job.features.model or job.weak.model, job.features.layer)
+        self._features_name = f"features {digest(*settings)[:12]}"
+        self._feature_source: FeatureSource | None = None
+        self._models: dict[Side, Model] = {}
+
+    def replies(self, state: State, side: Side, samples: Sequence[int]) -> list[Reply]:
+        """The replies with these numbers. Each purchase is stored before it is used."""
+        stored = self._store.replies(state.key, side)
+        while missing := [sample for sample in samples if sample not in stored]:
+            first = missing[0]
+            wanted = list(takewhile(missing.__contains__, count(first)))
+            completion = self._buy(state, side, first, len(wanted))
+            self._store.put_replies(state, side, first, completion)
+            stored.update(enumerate(completion.replies, first))
+            if completion.features:
+                self._keep_features(state.key, wanted, completion.features)
+        return [stored[sample] for sample in samples]
+
+    def features(self, key: str, samples: Sequence[int]) -> Features:
+        """The features of stored weak samples."""
+        if not (features := self._store.features(self._features_name, key, samples)):
+            source = self._open_features()
+            replies = self._store.replies(key, "weak")
+            completion = Completion(
+                [replies[sample] for sample in samples],
+                prompt_token_ids=self._store.prompt_token_ids(key),
+            )
+            self._keep_features(
+                key, samples, source.read(self._store.state(key).prompt, completion)
+            )
+            return self.features(key, samples)
+        return features
+
+    @property
+    def spec(self) -> FeatureSpec:
+        """What the stored features are."""
+        stored = self._store.note(self._features_name)
+        return FeatureSpec(**stored) if stored else self._open_features().spec
+
+    def _buy(self, state: State, side: Side, first: int, n: int) -> Completion:
+        model = self._open_models()[side]
+        # vLLM gives sample i the seed + i, so one request for K equals K requests for one.
+        seed = int(digest(self._job.seed, side, state.key), 16) % 2**30 + 1 + first
+
+        def buy() -> Completion:
+            self._require_running()
+            return model.sample(state.prompt, n, seed, greedy=first == GREEDY)
+
+        if side == "weak":
+            return buy()
+        return self.cap.spend(state.prompt, n * self._job.strong.max_tokens, buy)
+
+    def _keep_features(self, key: str, samples: Sequence[int], features: Features) -> None:
+        vectors = (features.prompt, features.replies)
+        if features.prompt.ndim != 1 or features.replies.shape[:-1] != (len(samples),):
+            raise Unavailable("The feature source must give one vector for a prompt or a reply.")
+        if not all(np.isfinite(vector).all() for vector in vectors):
+            raise RequestFailed("The hidden states hold NaN or infinity.")
+        if self._feature_source and not self._store.note(self._features_name):
+            self._store.put_note(self._features_name, asdict(self._feature_source.spec))
+        self._store.put_features(self._features_name, key, samples, features)
+
+    def _require_running(self) -> None:
+        if self.stop.is_set():
+            raise Stopped("The run was stopped.")
+
+    def _open_features(self) -> FeatureSource:
+        with self._opening:
+            self._require_running()
+            if not self._feature_source:
+                with self._stopping_on_error():
+                    source = open_features(self._job.features, self._job.weak)
+                    if stored := self._store.note(self._features_name):
+                        remedy = "Restore those, or use a new --out folder."
+                        FeatureSpec(**stored).require(source.spec, remedy)
+                    _ = source.spec
+                self._feature_source = source
+            return self._feature_source
+
+    def _open_models(self) -> dict[Side, Model]:
+        """Both models and the feature source, all checked before anything is bought."""
+        with self._opening:
+            self._require_running()
+            # Endpoints first: they fail in a second, and a local model can take minutes to load.
+            for side in sorted(SIDES, key=lambda side: self._job.side(side).in_process):
+                if side not in self._models:
+                    with self._stopping_on_error():
+                        if side == "weak" and self._source == "generation":
+                            model = cast(Model, self._open_features())
+                        else:
+                            model = open_model(self._job.side(side), side)
+                        model.check()
+                    self._models[side] = model
+            self._open_features()
+            return self._models
+
+    @contextmanager
+    def _stopping_on_error(self) -> Iterator[None]:
+        """What cannot be opened fails the run, once, and not each task in turn."""
+        try:
+            yield
+        except Exception as error:
+            self.stop.set()
+            if isinstance(error, BadInput | Unavailable):
+                raise
+            raise Unavailable(f"Could not start a model: {error}") from error

@@ -1,0 +1,188 @@
+"""The run store: every raw reply and all that was made of it, in one SQLite file."""
+
+import json
+import sqlite3
+import threading
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from escalate._completion import Completion, Features, Floats, Reply
+from escalate._errors import BadInput, Unavailable
+from escalate._messages import Prompt
+from escalate.collect._job import Side
+from escalate.collect._schema import FORMAT_VERSION, SCHEMA
+from escalate.collect._state import State, Step
+
+FILE_NAME = "store.sqlite"
+_PROMPT = -1
+
+
+class Store:
+    """Safe across threads. A write is on disk when its method returns."""
+
+    def __init__(self, folder: Path) -> None:
+        self._file = folder / FILE_NAME
+        self._lock = threading.Lock()
+        self._db = sqlite3.connect(self._file, check_same_thread=False)
+        [(version,)] = self._read("PRAGMA user_version")
+        if version > FORMAT_VERSION:
+            raise BadInput(f"{self._file} has format {version}. Upgrade Escalate to read it.")
+        with self._transaction() as db:
+            db.execute("PRAGMA journal_mode = WAL")
+            db.execute("PRAGMA synchronous = FULL")
+            if version == 0:
+                db.executescript(SCHEMA)
+
+    def close(self) -> None:
+        with self._lock:
+            self._db.close()
+
+    def note(self, name: str) -> Any:
+        rows = self._read("SELECT value FROM notes WHERE name = ?", name)
+        return json.loads(rows[0][0]) if rows else None
+
+    def put_note(self, name: str, value: object) -> None:
+        self._write("REPLACE INTO notes VALUES (?, ?)", [(name, json.dumps(value))])
+
+    def splits(self) -> dict[str, Any]:
+        return dict(self._read("SELECT scenario, split FROM splits"))
+
+    def put_splits(self, splits: Mapping[str, str]) -> None:
+        self._write("INSERT OR IGNORE INTO splits VALUES (?, ?)", splits.items())
+
+    def state(self, key: str) -> State:
+        [(task, prompt)] = self._read("SELECT task, prompt FROM states WHERE key = ?", key)
+        return State(task, Prompt(**_unpacked(prompt)))
+
+    def prompt_token_ids(self, key: str) -> list[int] | None:
+        [(packed,)] = self._read("SELECT token_ids FROM states WHERE key = ?", key)
+        return _unpacked(packed) if packed else None
+
+    def replies(self, key: str, side: Side) -> dict[int, Reply]:
+        rows = self._read(
+            "SELECT sample, reply FROM replies WHERE state = ? AND side = ?", key, side
+        )
+        return {sample: Reply(**json.loads(reply)) for sample, reply in rows}
+
+    def put_replies(self, state: State, side: Side, first: int, completion: Completion) -> None:
+        """Store one request's replies, numbered from `first`, together with what they cost."""
+        prompt = _packed(vars(state.prompt))
+        with self._transaction() as db:
+            db.execute(
+                "INSERT OR IGNORE INTO states VALUES (?, ?, ?, NULL)",
+                (state.key, state.task, prompt),
+            )
+            if side == "weak" and completion.prompt_token_ids:
+                token_ids = _packed(completion.prompt_token_ids)
+                db.execute("UPDATE states SET token_ids = ? WHERE key = ?", (token_ids, state.key))
+            request = db.execute(
+                "INSERT INTO requests VALUES (NULL, ?, ?, ?, ?)",
+                (side, completion.model, completion.prompt_tokens, completion.completion_tokens),
+            ).lastrowid
+            db.executemany(
+                "INSERT INTO replies VALUES (?, ?, ?, ?, ?)",
+                [
+                    (state.key, side, sample, request, json.dumps(vars(reply), default=str))
+                    for sample, reply in enumerate(completion.replies, first)
+                ],
+            )
+
+    def usage(self, side: Side) -> dict[str, int]:
+        """What has been bought from one side."""
+        [row] = self._read(
+            "SELECT count(*), total(prompt_tokens), total(completion_tokens) "
+            "FROM requests WHERE side = ?",
+            side,
+        )
+        return dict(
+            zip(("requests", "prompt_tokens", "completion_tokens"), map(int, row), strict=True)
+        )
+
+    def model_names(self, side: Side) -> list[str]:
+        query = "SELECT DISTINCT model FROM requests WHERE side = ? AND model NOT NULL ORDER BY 1"
+        return [name for (name,) in self._read(query, side)]
+
+    def effects(self, key: str, side: Side) -> dict[int, str | None]:
+        query = "SELECT sample, effect FROM effects WHERE state = ? AND side = ?"
+        return dict(self._read(query, key, side))
+
+    def put_effects(self, key: str, side: Side, effects: Mapping[int, str | None]) -> None:
+        rows = [(key, side, sample, effect) for sample, effect in effects.items()]
+        self._write("REPLACE INTO effects VALUES (?, ?, ?, ?)", rows)
+
+    def features(self, source: str, key: str, samples: Sequence[int]) -> Features | None:
+        """The features of these weak samples, if all are stored."""
+        query = "SELECT sample, vector FROM features WHERE source = ? AND state = ?"
+        vectors = dict(self._read(query, source, key))
+        if not vectors.keys() >= {_PROMPT, *samples}:
+            return None
+        rows = np.array([np.frombuffer(vectors[sample], "<f4") for sample in (_PROMPT, *samples)])
+        return Features(rows[0], rows[1:])
+
+    def put_features(self, source: str, key: str, samples: Sequence[int], new: Features) -> None:
+        # Stored vectors stay: made again in another batch, they would differ in the last bits.
+        vectors: list[Floats] = [new.prompt, *new.replies]
+        rows = [
+            (source, key, sample, vector.astype("<f4").tobytes())
+            for sample, vector in zip((_PROMPT, *samples), vectors, strict=True)
+        ]
+        self._write("INSERT OR IGNORE INTO features VALUES (?, ?, ?, ?)", rows)
+
+    def steps(self, phase: int, task: str) -> list[Step]:
+        query = (
+            "SELECT state, side, sample FROM steps WHERE phase = ? AND task = ? ORDER BY position"
+        )
+        return [Step(*row) for row in self._read(query, phase, task)]
+
+    def put_step(self, phase: int, task: str, position: int, step: Step) -> None:
+        """Record a step. Whatever an earlier attempt did from there on no longer holds."""
+        episode = (phase, task)
+        with self._transaction() as db:
+            db.execute("DELETE FROM episodes WHERE phase = ? AND task = ?", episode)
+            db.execute(
+                "DELETE FROM steps WHERE phase = ? AND task = ? AND position >= ?",
+                (*episode, position),
+            )
+            db.execute(
+                "INSERT INTO steps VALUES (?, ?, ?, ?, ?, ?)",
+                (*episode, position, step.state, step.side, step.sample),
+            )
+
+    def episodes(self, phase: int) -> dict[str, str | None]:
+        """The tasks whose episode has ended, each with its error if it failed."""
+        return dict(self._read("SELECT task, error FROM episodes WHERE phase = ?", phase))
+
+    def put_episode(self, phase: int, task: str, error: str | None) -> None:
+        self._write("REPLACE INTO episodes VALUES (?, ?, ?)", [(phase, task, error)])
+
+    def _read(self, query: str, *values: object) -> list[Any]:
+        with self._transaction() as db:
+            return db.execute(query, values).fetchall()
+
+    def _write(self, query: str, rows: Iterable[Sequence[object]]) -> None:
+        with self._transaction() as db:
+            db.executemany(query, rows)
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with self._lock, self._db:
+                yield self._db
+        except sqlite3.DatabaseError as error:
+            raise Unavailable(
+                f"Cannot use {self._file}: {error}. Check that it is a run store and that the "
+                "disk has room, then run this again."
+            ) from error
+
+
+def _packed(value: object) -> bytes:
+    return zlib.compress(json.dumps(value).encode())
+
+
+def _unpacked(blob: bytes) -> Any:
+    return json.loads(zlib.decompress(blob))

@@ -1,0 +1,47 @@
+"""Plays written-out actions in a bundled environment."""
+
+import json
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from escalate._environment import Environment, Task
+from escalate._errors import BadInput, suggestion
+from escalate._messages import Message, as_message
+from escalate.envs._registry import open_environment
+from escalate.envs._rows import read_json_lines
+
+_OPTIONS: dict[str, dict[str, Any]] = {"bfcl": {}, "webshop": {"max_steps": None}}
+
+
+def replay(name: str, actions: Path, data: Path | None) -> Iterator[dict[str, Any]]:
+    """One result for each row. Every row is checked before the first is played."""
+    if name not in _OPTIONS:
+        raise BadInput(f"Cannot replay {name!r}. {suggestion(name, _OPTIONS)}")
+    if name == "webshop" and data is None:
+        raise BadInput("WebShop needs --data, the folder of its product files.")
+    environment = open_environment(
+        name, _OPTIONS[name] | ({"path": data} if name == "webshop" else {})
+    )
+    tasks = {task.id: task for task in environment.tasks()}
+
+    def read(row: dict[str, Any]) -> tuple[object, Task, list[Message]]:
+        task, replies = row.get("task"), row.get("actions")
+        if not (isinstance(replies, list) and all(isinstance(r, str | dict) for r in replies)):
+            raise BadInput("`actions` should be a list of reply texts")
+        if str(task).strip() not in tasks:
+            example = next(iter(tasks))
+            raise BadInput(f"{name} has no task {json.dumps(task)}. Its first is {example}")
+        return task, tasks[str(task).strip()], [as_message(reply) for reply in replies]
+
+    for written, task, replies in read_json_lines(actions, read):
+        yield {"task": written} | _play(environment, task, replies)
+
+
+def _play(environment: Environment, task: Task, replies: list[Message]) -> dict[str, Any]:
+    with closing(environment.start(task)) as episode:
+        observations = [episode.step(reply) for reply in replies]
+        outcome = episode.outcome()
+    assert outcome
+    return {"success": outcome.success, "score": outcome.score, "observations": observations}

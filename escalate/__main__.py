@@ -1,0 +1,3 @@
+from escalate._cli import main
+
+main()
