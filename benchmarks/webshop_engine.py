@@ -17,8 +17,9 @@ from pathlib import Path
 
 import numpy as np
 
-from escalate.envs._webshop import WebShop, scripted_shopper
+from escalate.envs import scripted_shopper
 from escalate.envs._webshop.engine import Engine
+from escalate.envs._webshop.environment import WebShop
 from escalate.envs._webshop.indexing import index_for
 from escalate.envs._webshop.products import find_files
 

@@ -7,8 +7,8 @@ import argparse
 from pathlib import Path
 from statistics import mean
 
-from escalate.envs import Task
-from escalate.envs._webshop import WebShop, scripted_shopper
+from escalate.envs import Task, scripted_shopper
+from escalate.envs._webshop.environment import WebShop
 
 
 def outcome_of(shop, goal):

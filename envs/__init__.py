@@ -2,5 +2,15 @@
 
 from escalate._environment import Environment, Episode, Outcome, Task
 from escalate._messages import Prompt
+from escalate.envs._registry import load_environment
+from escalate.envs._webshop.shopper import scripted_shopper
 
-__all__ = ["Environment", "Episode", "Outcome", "Prompt", "Task"]
+__all__ = [
+    "Environment",
+    "Episode",
+    "Outcome",
+    "Prompt",
+    "Task",
+    "load_environment",
+    "scripted_shopper",
+]

@@ -63,6 +63,8 @@ def _messages(value: object) -> list[Message]:
         raise BadInput('`messages` should be a list, such as [{"role": "user", "content": "Hi"}]')
     messages = []
     for number, message in enumerate(value, 1):
+        if isinstance(message, dict):
+            message = {key.strip().lower(): item for key, item in message.items()}
         role = str(message.get("role")).strip().lower() if isinstance(message, dict) else None
         if role not in _ROLES:
             raise BadInput(f"message {number} needs a `role`, one of {', '.join(_ROLES)}")

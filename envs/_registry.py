@@ -1,7 +1,6 @@
 """Builds the environment that a job names, from the options in its `[tasks]` table."""
 
 import inspect
-from collections.abc import Iterable, Mapping
 from pkgutil import resolve_name
 from typing import Any
 
@@ -16,14 +15,12 @@ BUNDLED = {
     "bfcl": "escalate.envs._bfcl.multi_turn:BfclMultiTurn",
     "bfcl_single_turn": "escalate.envs._bfcl.single_turn:BfclSingleTurn",
     "jsonl": "escalate.envs._jsonl:JsonlTasks",
-    "webshop": "escalate.envs._webshop:WebShop",
+    "webshop": "escalate.envs._webshop.environment:WebShop",
 }
 
 
-def open_environment(
-    name: str, options: Mapping[str, Any], other_keys: Iterable[str] = ()
-) -> Environment:
-    """`other_keys` are what else the table may hold, to suggest for a misspelt option."""
+def load_environment(name: str, /, **options: Any) -> Environment:
+    """A bundled environment or `module:name`, with the options of a job's `[tasks]` table."""
     if name not in BUNDLED and not names_code(name):
         raise BadInput(
             f"Unknown environment {name!r}. {suggestion(name, [*BUNDLED, 'module:name'])}"
@@ -41,7 +38,7 @@ def open_environment(
     try:
         checked = create_model("Options", __config__=config, **fields).model_validate(options)
     except ValidationError as error:
-        raise BadInput(explain(error, lambda _: {*fields, *other_keys}, ("tasks",))) from None
+        raise BadInput(explain(error, lambda _: {*fields, "env", "limit"}, ("tasks",))) from None
     environment: Environment = factory(**{key: getattr(checked, key) for key in options})
     if Environment not in type(environment).__mro__:
         raise BadInput(f"{name} must give a subclass of escalate.envs.Environment.")

@@ -9,21 +9,22 @@ from typing import Any
 from escalate._environment import Environment, Task
 from escalate._errors import BadInput, suggestion
 from escalate._messages import Message, as_message
-from escalate.envs._registry import open_environment
+from escalate.envs._registry import load_environment
 from escalate.envs._rows import read_json_lines
 
-_OPTIONS: dict[str, dict[str, Any]] = {"bfcl": {}, "webshop": {"max_steps": None}}
+_REPLAYABLE = ("bfcl", "webshop")
 
 
 def replay(name: str, actions: Path, data: Path | None) -> Iterator[dict[str, Any]]:
     """One result for each row. Every row is checked before the first is played."""
-    if name not in _OPTIONS:
-        raise BadInput(f"Cannot replay {name!r}. {suggestion(name, _OPTIONS)}")
-    if name == "webshop" and data is None:
+    if name not in _REPLAYABLE:
+        raise BadInput(f"Cannot replay {name!r}. {suggestion(name, _REPLAYABLE)}")
+    if name == "bfcl":
+        environment = load_environment(name)
+    elif data:
+        environment = load_environment(name, path=data, max_steps=None, actions="strict")
+    else:
         raise BadInput("WebShop needs --data, the folder of its product files.")
-    environment = open_environment(
-        name, _OPTIONS[name] | ({"path": data} if name == "webshop" else {})
-    )
     tasks = {task.id: task for task in environment.tasks()}
 
     def read(row: dict[str, Any]) -> tuple[object, Task, list[Message]]:

@@ -73,14 +73,12 @@ def _run_stages(name: str, folder: Path, overrides: list[str] | None, *stages: s
     with _plain_errors():
         # Imported late, so that `--help` is quick and a missing extra is named.
         with needs_extra("collect"):
-            from escalate.collect._job import TaskSettings
             from escalate.collect._job_file import read_job
             from escalate.collect._stages import run_stages
-        from escalate.envs._registry import open_environment
+        from escalate.envs import load_environment
 
         job = read_job(name, overrides or ())
-        options = job.environment_options
-        environment = open_environment(job.environment, options, TaskSettings.model_fields)
+        environment = load_environment(job.environment, **job.environment_options)
         run_stages(job, environment, folder, stages)
 
 

@@ -2,6 +2,9 @@ import os
 from pathlib import Path
 
 import pytest
+import quiz
+from commands import Project
+from fake_server import serving
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -14,3 +17,42 @@ def test_data():
     if not (folder := os.environ.get("ESCALATE_TEST_DATA")):
         pytest.skip("ESCALATE_TEST_DATA does not name the folder of benchmark data")
     return Path(folder).resolve()
+
+
+@pytest.fixture
+def weak_server():
+    with serving("small", quiz.weak_reply) as server:
+        yield server
+
+
+@pytest.fixture
+def strong_server():
+    with serving("large", quiz.strong_reply) as server:
+        yield server
+
+
+@pytest.fixture
+def project(tmp_path, weak_server, strong_server):
+    """The quiz, between two scripted endpoints."""
+    job = f"""
+        tasks = {{ env = "quiz:Quiz" }}
+        weak = {{ model = "small", url = "{weak_server.url}", samples = 3 }}
+        strong = {{ model = "large", url = "{strong_server.url}", samples = 4, max_tokens = 20 }}
+        features = {{ model = "quiz:features" }}
+        collect = {{ concurrency = 4 }}
+        fit = {{ penalties = [0.01] }}
+    """
+    return Project(tmp_path, job)
+
+
+@pytest.fixture
+def no_backoff(monkeypatch):
+    monkeypatch.setattr("escalate._models.server._backoff", lambda state: 0)
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """A folder with a real architecture and tokenizer, and random weights."""
+    from tiny_models import save_tiny_model
+
+    return save_tiny_model(tmp_path_factory.mktemp("tiny"))

@@ -30,6 +30,7 @@ _KNOWN_TOOLS = TOOLS + [
 ]
 
 _BARE = re.compile(r"(search|click)\[([^\n]+)\]")
+_LOOSE = re.compile(r"(?:\s++|Action: *+)(?:search|click)\[.*")
 _THOUGHT = re.compile(r"think\[([^\n]+)\]")
 _TAGGED = re.compile(r"<action>\s*+((?:(?!<action>).)*?)</action>", re.DOTALL | re.IGNORECASE)
 _LABELLED = re.compile(
@@ -71,9 +72,9 @@ def read_action(reply: Message) -> ShopAction | None:
     return _from_text(parsed.text)
 
 
-def read_plain_action(reply: Message) -> ShopAction | None:
-    """The action that the original would read: a reply has to start with it."""
-    return _from_plain(text_of(reply))
+def read_strict_action(reply: Message) -> ShopAction | None:
+    """As `read_action`, but the original ignores an action after a space or a lone label."""
+    return None if _LOOSE.fullmatch(text_of(reply)) else read_action(reply)
 
 
 def _from_text(text: str) -> ShopAction | None:

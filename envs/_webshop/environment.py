@@ -12,7 +12,7 @@ from escalate._environment import Environment, Task
 from escalate._errors import BadInput, suggestion
 from escalate._messages import Message, Prompt, text_of
 from escalate.envs._webshop import splits
-from escalate.envs._webshop.actions import ShopAction, read_action, read_plain_action
+from escalate.envs._webshop.actions import ShopAction, read_action, read_strict_action
 from escalate.envs._webshop.agentgym import AgentGymBrowser, AgentGymServer
 from escalate.envs._webshop.backend import Browser
 from escalate.envs._webshop.engine import Engine, EngineBrowser
@@ -22,7 +22,7 @@ from escalate.envs._webshop.pages import read_page
 from escalate.envs._webshop.prompts import Style
 
 GoalKind = Literal["synthetic", "human"]
-Formats = Literal["any", "plain"]
+Formats = Literal["lenient", "strict"]
 SplitRule = Literal["product", "index"]
 
 _SUBSET_GOALS = 6910
@@ -40,7 +40,7 @@ class WebShop(Environment):
         max_steps: Replies, valid or not, after which an episode fails. None is no limit.
         split: By product, or by the original's index ranges. A server allows only "index".
         prompt: "full" pages, "compact" ones for small models, or full ones with "tools".
-        actions: Accept "any" format in common use, or only the original's "plain" one.
+        actions: "strict" reads a bare action as the original does; "lenient" forgives a prefix.
         goal_count: How many goals the server has, since it does not say.
     """
 
@@ -55,7 +55,7 @@ class WebShop(Environment):
         max_steps: int | None = 15,
         split: SplitRule | None = None,
         prompt: Style = "full",
-        actions: Formats = "any",
+        actions: Formats = "lenient",
         goal_count: int = _SUBSET_GOALS,
     ) -> None:
         if sum(source is not None for source in (path, url, factory)) != 1:
@@ -76,7 +76,7 @@ class WebShop(Environment):
         if url is None and goal_count != _SUBSET_GOALS:
             raise BadInput("`goal_count` works only with `url`. For fewer tasks, set `limit`.")
         self._style, self._max_steps = prompt, max_steps
-        self._read = read_action if actions == "any" else read_plain_action
+        self._read = read_action if actions == "lenient" else read_strict_action
         self._idle: SimpleQueue[Browser] = SimpleQueue()
         self._new_browser: Callable[[], Browser]
         if path is not None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from escalate._environment import Episode, Outcome
+from escalate._errors import BadInput
 from escalate._messages import Message, Prompt
 from escalate.envs._webshop.actions import Reader, ShopAction
 from escalate.envs._webshop.backend import Browser
@@ -56,7 +57,7 @@ class ShopEpisode(Episode):
 
     def effect(self, reply: Message) -> str | None:
         if not isinstance(self._browser, EngineBrowser):
-            raise NotImplementedError("Only the embedded engine can try an action on a copy.")
+            raise BadInput("Only the embedded engine can try an action on a copy.")
         action = self._read(reply)
         if action is None or self._over or not self._allows(action):
             return None

@@ -1,4 +1,4 @@
-"""Reads calls written as JSON: OpenAI's, Hermes's, xLAM's and Llama's."""
+"""Reads calls written as JSON: OpenAI's, Hermes's, xLAM's, Llama's and BFCL's."""
 
 import json
 import math
@@ -47,6 +47,9 @@ def calls_in(value: Any) -> list[RawCall]:
             return calls_in(function)
         case {"name": str(name)} | {"function": str(name)} if name:
             return [RawCall(name, [], _arguments(value))]
+        case dict() if len(value) == 1 and not value.keys() & {*ARGUMENT_KEYS, "name", "function"}:
+            [(name, arguments)] = value.items()
+            return [RawCall(str(name), [], _arguments({"arguments": arguments or "null"}))]
     raise Malformed("an item is not a call")
 
 

@@ -26,6 +26,7 @@ _PYTHON_START = re.compile(rf"(\[\s*+)?({_NAME})\(")
 _JSON_START = re.compile(r"(?:\[\s*+)?\{")
 _NAMED = re.compile(r"""["'](?:name|function)["']\s*+:\s*+["']([^"']*+)""")
 _ARGUMENTS = re.compile(rf"""["'](?:{"|".join(ARGUMENT_KEYS)}|tool_calls)["']\s*+:""")
+_KEYED = re.compile(r"""\[?\s*+\{\s*+["']([^"']++)["']\s*+:\s*+(["'])?\{""")
 _LINE_START = re.compile(r"^[ \t]*+(?=\S)", re.MULTILINE)
 _INLINE_LIST = re.compile(rf"\[\s*+({_NAME})\(")
 
@@ -146,8 +147,12 @@ def _opens_call(text: str, schemas: Schemas) -> bool:
             text.endswith(")") and (not schemas or "=" in text.partition(")")[0])
         )
     if _JSON_START.match(text):
-        named = _NAMED.search(text)
-        return bool(_ARGUMENTS.search(text) or (named and _schema_for(named[1], schemas)))
+        named, keyed = _NAMED.search(text), _KEYED.match(text)
+        return bool(
+            _ARGUMENTS.search(text)
+            or (named and _schema_for(named[1], schemas))
+            or (keyed and (keyed[2] or _schema_for(keyed[1], schemas)))
+        )
     listed = re.match(rf"\[\s*+({_NAME})", text)
     return bool(listed and (_schema_for(listed[1], schemas) or text[listed.end() :][:1] == "="))
 

@@ -2,7 +2,7 @@ import pytest
 from files import read_jsonl_gz
 from webshop_tiny import task_asking, write_catalogue
 
-from escalate.envs._webshop import WebShop
+from escalate.envs._webshop.environment import WebShop
 
 
 @pytest.fixture(scope="session")

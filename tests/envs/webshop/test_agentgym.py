@@ -11,7 +11,7 @@ from webshop_tiny import play
 
 from escalate._errors import RequestFailed, Unavailable
 from escalate._messages import as_message
-from escalate.envs._webshop import WebShop
+from escalate.envs._webshop.environment import WebShop
 
 
 class Replaying(BaseHTTPRequestHandler):

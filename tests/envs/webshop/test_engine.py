@@ -10,7 +10,8 @@ from webshop_tiny import KETTLE, LAMP, TEAPOT, play, task_asking
 from escalate._errors import BadInput, Unavailable
 from escalate._messages import as_message
 from escalate.envs import Outcome, Task
-from escalate.envs._webshop import WebShop, indexing, nouns
+from escalate.envs._webshop import indexing, nouns
+from escalate.envs._webshop.environment import WebShop
 from escalate.envs._webshop.products import find_files
 
 OPEN_KETTLE = ("search[kettle]", f"click[{KETTLE}]")

@@ -4,8 +4,9 @@ import pytest
 from webshop_tiny import KETTLE, play
 
 from escalate._messages import as_message
-from escalate.envs._webshop import WebShop, engine
+from escalate.envs._webshop import engine
 from escalate.envs._webshop.actions import ShopAction, read_action
+from escalate.envs._webshop.environment import WebShop
 
 OPEN_KETTLE = ("search[kettle]", f"click[{KETTLE}]")
 
@@ -55,8 +56,8 @@ def test_invalid_replies(shop, kettle, reply):
     assert episode.step(message) == before
 
 
-def test_plain_format_is_the_originals_alone(folder):
-    shop = WebShop(path=folder, actions="plain")
+def test_strict_reading_ignores_what_the_original_ignores(folder):
+    shop = WebShop(path=folder, actions="strict")
     assert "Total results" not in play(shop, 0, "Action: search[mug]", " search[mug]").observation
     assert "Total results" in play(shop, 0, "search[mug]").observation
 

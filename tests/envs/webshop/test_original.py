@@ -9,7 +9,7 @@ from webshop_tiny import play
 
 from escalate._errors import BadInput, RequestFailed
 from escalate._messages import as_message
-from escalate.envs._webshop import WebShop
+from escalate.envs._webshop.environment import WebShop
 
 
 @pytest.fixture(scope="module")

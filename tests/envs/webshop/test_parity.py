@@ -6,10 +6,11 @@ import pytest
 from webshop_tiny import finish, play
 
 from escalate._messages import as_message
-from escalate.envs._webshop import WebShop, scripted_shopper
+from escalate.envs import scripted_shopper
 from escalate.envs._webshop.actions import read_action
 from escalate.envs._webshop.analyzer import terms
 from escalate.envs._webshop.engine import Engine, EngineBrowser
+from escalate.envs._webshop.environment import WebShop
 from escalate.envs._webshop.reward import reward
 
 
@@ -70,7 +71,7 @@ def test_rewards(engine, products, reference):
 
 def test_every_page_and_reward_of_every_episode_played_concurrently(official, reference):
     shops = {
-        kind: WebShop(path=official, goals=kind, max_steps=None, actions="plain")
+        kind: WebShop(path=official, goals=kind, max_steps=None, actions="strict")
         for kind in ("synthetic", "human")
     }
 

@@ -5,7 +5,8 @@ from webshop_tiny import KETTLE, LAMP, TEAPOT, finish, play, task_asking
 
 from escalate._errors import BadInput
 from escalate._messages import as_message
-from escalate.envs._webshop import WebShop, scripted_shopper
+from escalate.envs import scripted_shopper
+from escalate.envs._webshop.environment import WebShop
 
 STYLES = ["full", "compact", "tools"]
 BLUNDERS = [

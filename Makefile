@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+TORCH := torch==2.13.0
+# Plain pip takes a CUDA build of several GB on Linux, so that is the last resort.
+CPU_INDEX := https://download.pytorch.org/whl/cpu
+
+.PHONY: demo test check setup tagger
+
+demo: setup
+	$(BIN)/escalate run quickstart --out runs/quickstart
+
+test: setup tagger
+	$(BIN)/pytest
+
+check: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+setup: .venv/installed
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q '$(TORCH)+cpu' 2>/dev/null \
+	  || $(BIN)/pip install -q '$(TORCH)+cpu' --extra-index-url $(CPU_INDEX) --retries 1 2>/dev/null \
+	  || $(BIN)/pip install -q '$(TORCH)'
+	$(BIN)/pip install -q -e '.[dev]'
+	touch $@
+
+# WebShop's reward needs a spaCy model that is not on PyPI.
+tagger: .venv/tagger
+
+.venv/tagger: | .venv/installed
+	if command -v micromamba >/dev/null; then \
+	  micromamba create -q -y -p $(CURDIR)/.venv/conda -c conda-forge --no-deps spacy-model-en_core_web_sm=3.8.0 \
+	  && cp -r $$(find .venv/conda -maxdepth 4 -type d -name 'en_core_web_sm*' -prune) .venv/lib/python3*/site-packages/; \
+	else \
+	  $(BIN)/python -m spacy download en_core_web_sm; \
+	fi
+	touch $@

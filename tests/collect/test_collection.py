@@ -1,0 +1,202 @@
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+import pytest
+import quiz
+from commands import Project
+from fake_server import error
+
+REPLIES = "SELECT state, side, sample, reply FROM replies ORDER BY 1, 2, 3"
+pytestmark = pytest.mark.usefixtures("no_backoff")
+
+
+def asked(server):
+    return Counter(body["messages"][-1]["content"] for body in server.requests)
+
+
+def start(project, strong_server, after_requests):
+    """The command as a process of its own, once it is well under way."""
+    strong_server.delay = 0.05
+    process = subprocess.Popen(
+        [sys.executable, "-m", "escalate", *project.arguments("collect")],
+        env=os.environ | {"PYTHONPATH": str(Path(quiz.__file__).parent)},
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+    while len(strong_server.requests) < after_requests:
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.01)
+    return process
+
+
+def test_after_kill_9_no_stored_reply_is_bought_again(project, strong_server, tmp_path):
+    process = start(project, strong_server, 20)
+    process.kill()
+    process.communicate()
+    before = project.query(
+        "SELECT task FROM states JOIN replies ON key = state WHERE side = 'strong'"
+    )
+    stored = {quiz.question(int(task[1:]))[0]["content"] for (task,) in before}
+    assert 16 <= len(stored) < 80, "only the four requests in flight may be lost"
+    project("collect")
+    assert {asked(strong_server)[question] for question in stored} == {1}
+
+    undisturbed = Project(tmp_path / "again", project.job.read_text())
+    undisturbed("collect")
+    assert project.query(REPLIES) == undisturbed.query(REPLIES)
+
+
+def test_ctrl_c_stores_the_replies_in_flight(project, strong_server):
+    process = start(project, strong_server, 10)
+    process.send_signal(signal.SIGINT)
+    _, messages = process.communicate()
+    assert process.returncode == 130 and "resumes" in messages and "Traceback" not in messages
+    assert len(strong_server.requests) < 80
+    project("collect")
+    assert len(strong_server.requests) == 80
+
+
+def test_a_second_process_is_refused(project, strong_server):
+    process = start(project, strong_server, 1)
+    process.send_signal(signal.SIGSTOP)
+    try:
+        assert "Another Escalate process" in project("collect", ok=False)
+    finally:
+        process.kill()
+        process.communicate()
+
+
+def test_a_server_that_ignores_n_gives_the_same_replies(project, strong_server, tmp_path):
+    project("collect", "tasks.limit=5")
+    strong_server.max_n = 1
+    one_by_one = Project(tmp_path / "again", project.job.read_text())
+    one_by_one("collect", "tasks.limit=5")
+    assert len(strong_server.requests) == 5 + 5 * 4
+    assert project.query(REPLIES) == one_by_one.query(REPLIES)
+
+
+def test_new_labels_features_or_probes_cost_no_call(project, weak_server, strong_server):
+    project("run")
+    first = project.report
+    project("run", "equivalence=quiz:same_tool")
+    assert first["labels"]["mean_d"] > 0.4 and project.report["labels"]["mean_d"] == 0
+    project("run", "features.model=quiz:other_features", "fit.penalties=[1.0]")
+    assert project.report["features"]["model"] == "quiz:other_features"
+    assert (len(weak_server.requests), len(strong_server.requests)) == (80, 80)
+
+
+def test_a_new_layer_costs_no_strong_call(project, strong_server, tiny_model):
+    for layer in 1, 3:
+        project("run", "tasks.limit=6", f"features.model={tiny_model}", f"features.layer={layer}")
+        assert project.report["features"]["layer"] == str(layer)
+    assert len(strong_server.requests) == 6
+
+
+def test_more_tasks_or_samples_buy_only_what_is_missing(project, strong_server):
+    project("collect", "tasks.limit=5")
+    project("collect", "tasks.limit=8", "strong.samples=6")
+    assert Counter(body["n"] for body in strong_server.requests) == {4: 5, 2: 5, 6: 3}
+
+
+def test_a_finished_run_needs_no_server(project):
+    project("run", "tasks.limit=8")
+    first = project.report
+    project(
+        "run", "tasks.limit=8", "weak.url=http://127.0.0.1:1/v1", "strong.url=http://127.0.0.1:1/v1"
+    )
+    assert project.report == first
+
+
+def test_the_cap_is_never_passed_and_can_be_raised(project, strong_server):
+    output = project("run", "collect.max_strong_tokens=4000", "collect.concurrency=32", ok=False)
+    assert "max_strong_tokens" in output and 3000 < strong_server.tokens <= 4000
+    project("fit")
+    assert "not collected" in project("eval")
+    assert project.report["not_collected"] == 80 - len(strong_server.requests)
+    project("run", "collect.max_strong_tokens=9000")
+    assert len(strong_server.requests) == 80 and project.report["not_collected"] == 0
+
+
+def test_a_failing_task_is_recorded_counted_and_tried_again(project, weak_server, strong_server):
+    too_long = error(400, "maximum context length is 2048 tokens <b>")
+    weak_server.fault = lambda body: too_long if body["messages"] == quiz.question(4) else None
+    assert "1 of 80 tasks failed. Task q4" in project("run")
+    assert [failure["task"] for failure in project.report["failures"]] == ["q4"]
+    assert (project.report["tasks"], project.report["weak"]) == (80, 39 / 80)
+    assert "tokens &lt;b&gt;" in (project.out / "report.html").read_text()
+    assert len(strong_server.requests) == 79
+
+    weak_server.fault = lambda body: None
+    project("run")
+    assert (project.report["failures"], project.report["weak"]) == ([], 0.5)
+
+
+def test_a_server_that_keeps_failing_ends_the_run(project, strong_server):
+    strong_server.fault = lambda body: error(500, "engine dead")
+    assert "tasks in a row failed" in project("run", "strong.attempts=1", ok=False)
+    assert len(strong_server.requests) < 40
+    assert project.query("SELECT * FROM replies WHERE side = 'strong'") == []
+
+
+@pytest.mark.parametrize(
+    ("setting", "words"),
+    [
+        ("strong.url=http://127.0.0.1:1/v1", "Cannot use the strong server"),
+        ("weak.url=http://127.0.0.1:1/v1", "Cannot use the weak server"),
+        ("strong.model=larg", "Did you mean 'large'"),
+        ("weak.model=other", "has no model 'other'"),
+        ("features.url=http://127.0.0.1:1/v1", "Cannot use the features server"),
+    ],
+)
+def test_endpoints_are_checked_first_and_a_mistake_can_be_put_right(
+    project, weak_server, strong_server, setting, words
+):
+    output = project("run", setting, ok=False)
+    assert words in output and output.count("\n") == 1
+    assert weak_server.requests == strong_server.requests == []
+    project("collect", "tasks.limit=3")
+
+
+@pytest.mark.parametrize("setting", ["strong.temperature=0.2", "seed=1", "tasks.count=9"])
+def test_a_changed_identity_is_refused_by_name(project, strong_server, setting):
+    project("collect", "tasks.limit=3")
+    assert f"{setting.partition('=')[0]} was" in project("collect", setting, ok=False)
+    assert len(strong_server.requests) == 3
+
+
+def test_samples_without_variety_are_warned_of(project, strong_server):
+    assert "identical" not in project("collect", "tasks.limit=4")
+    strong_server.reply = lambda body, rng: "[answer(1)]"
+    project.out = project.out.with_name("same")
+    assert "strong model's samples are identical" in project("collect", "tasks.limit=4")
+
+
+def test_an_edited_task_is_the_only_one_collected_again(project, strong_server, tmp_path):
+    tasks = quiz.write_tasks(tmp_path / "tasks.jsonl", 8)
+    settings = ("tasks.env=", f"tasks.path={tasks}")
+    project("run", *settings)
+    tasks.write_text(tasks.read_text().replace("easy 4", "hard 44"))
+    project("run", *settings)
+    assert len(strong_server.requests) == 9 and project.report["labels"]["states"] == 8
+
+
+def test_a_newer_or_foreign_store_is_refused_and_left_alone(project):
+    project("collect", "tasks.limit=3")
+    assert project.query("PRAGMA user_version") == [(1,)]
+    project.query("PRAGMA user_version = 2")
+    assert "Upgrade" in project("collect", ok=False)
+    (project.out / "store.sqlite").write_text("my notes" * 100)
+    assert "not a database" in project("collect", ok=False)
+    assert (project.out / "store.sqlite").read_text() == "my notes" * 100
+
+
+def test_a_key_is_never_written_down(project, strong_server, monkeypatch):
+    monkeypatch.setenv("ESCALATE_STRONG_API_KEY", "very-secret")
+    project("run", "tasks.limit=4")
+    assert strong_server.keys[0] == "Bearer very-secret"
+    assert not any(b"very-secret" in file.read_bytes() for file in project.out.iterdir())

@@ -1,0 +1,143 @@
+from random import Random
+
+import numpy as np
+import pytest
+import quiz
+from commands import Project, point
+from safetensors.numpy import load_file
+
+from escalate.collect._report.words import verdict
+from escalate.collect._results import Estimate, Results, SignalResult
+from escalate.collect._statistics import Bootstrap, Ranking, apgr, interval
+
+METHODS = ["cross-validation", "holdout"]
+
+
+def router_arrays(project):
+    return {k: v.tolist() for k, v in load_file(project.out / "router.safetensors").items()}
+
+
+def test_the_report_finds_where_escalation_helps(project):
+    assert "corrected score beats random" in project("run")
+    report = project.report
+    signals = report["signals"]
+    assert (report["weak"], report["strong"], report["metric"]) == (0.5, 0.75, "accuracy")
+    # All of the gap lies in a quarter of the tasks, and raw cannot tell it from another quarter.
+    assert signals["corrected"]["apgr"] == pytest.approx(0.875, abs=0.01)
+    assert signals["raw"]["apgr"] == pytest.approx(0.75, abs=0.07)
+    assert signals["random"]["apgr"] == pytest.approx(0.5)
+    assert signals["default"] == signals["corrected"]
+    assert point(report, "random", 0.2)["success"] == pytest.approx(0.55)
+    found = point(report, "corrected", 0.2)
+    assert found["realized"] == pytest.approx(0.2, abs=0.04)
+    assert found["low"] < found["success"] == pytest.approx(0.5 + found["realized"])
+    assert found["over_random"]["value"] == pytest.approx(0.75 * found["realized"])
+    assert "<svg" in (project.out / "report.html").read_text()
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_other_correct_answers_change_no_target_probe_or_tau(project, tmp_path, method):
+    other = Project(tmp_path / "other", project.job.read_text())
+    project("run", f"split.method={method}")
+    other("run", f"split.method={method}", "tasks.path='7'")
+    assert project.report["strong"] > 0.5 and other.report["strong"] == 0
+    assert router_arrays(project) == router_arrays(other)
+    assert project.report["labels"] == other.report["labels"]
+    for a, b in zip(
+        *(p.report["signals"]["corrected"]["points"] for p in (project, other)), strict=True
+    ):
+        assert (a["tau"], a["realized"]) == (b["tau"], b["realized"])
+
+
+def test_test_tasks_change_no_probe_or_tau(project, tmp_path, strong_server):
+    project("run", "split.method=holdout")
+    tested = project.query("SELECT scenario FROM splits WHERE split = 'test'")
+    questions = [quiz.question(int(name[1:])) for (name,) in tested]
+    assert len(questions) == project.report["tasks"] == 16
+    strong_server.reply = lambda body, rng: (
+        "No." if body["messages"] in questions else quiz.strong_reply(body, rng)
+    )
+    other = Project(tmp_path / "other", project.job.read_text())
+    other("run", "split.method=holdout")
+    assert other.report["strong"] == 0 and router_arrays(project) == router_arrays(other)
+
+
+def memorable(messages, tools, reply):
+    """Noise that names the task, so only a leak between folds could make use of it."""
+    noise = Random(messages[-1]["content"])
+    state = [noise.gauss(0, 1) for _ in range(200)]
+    return state, state
+
+
+def test_cross_validation_is_not_flattered_by_features_that_name_the_task(project, monkeypatch):
+    monkeypatch.setattr(quiz, "features", memorable)
+    assert "not measurably different" in project("run", "tasks.count=200")
+    assert project.report["signals"]["corrected"]["apgr"] == pytest.approx(0.5, abs=0.12)
+
+
+def test_tasks_without_answers_report_agreement(project, tmp_path):
+    tasks = quiz.write_tasks(tmp_path / "tasks.jsonl", 40)
+    assert "Agreement with the strong model" in project("run", "tasks.env=", f"tasks.path={tasks}")
+    report = project.report
+    assert (report["metric"], report["weak"]) == ("agreement", 0.5)
+    assert report["strong"] == pytest.approx(0.75, abs=0.02)
+
+
+def test_a_strong_model_that_is_no_better_is_called_so(project, strong_server):
+    strong_server.reply = quiz.weak_reply
+    assert "not measurably better" in project("run")
+    assert project.report["signals"]["corrected"]["apgr"] is None
+
+
+def test_a_loss_is_called_a_loss():
+    losing = SignalResult(0.4, 0.35, 0.45, Estimate(-0.1, -0.15, -0.05), [], [])
+    results = Results("accuracy", 100, 0.2, 0.5, Estimate(0.3, 0.2, 0.4), {"corrected": losing})
+    assert "worse than random" in verdict(results)
+
+
+def test_stages_need_those_before_them_and_a_router_that_belongs(project, tmp_path, weak_server):
+    assert "holds no run" in project("fit", ok=False)
+    project("collect")
+    assert "no router" in project("eval", ok=False)
+    project("fit")
+    assert "escalate fit" in project("eval", "split.method=holdout", ok=False)
+    assert "escalate fit" in project("eval", "equivalence=quiz:same_tool", ok=False)
+    assert "quiz:other_features" in project("eval", "features.model=quiz:other_features", ok=False)
+
+    weak_server.model = "medium"
+    other = Project(tmp_path / "other", project.job.read_text())
+    other("collect", "weak.model=medium")
+    (project.out / "router.safetensors").rename(other.out / "router.safetensors")
+    assert "'small', not 'medium'" in other("eval", "weak.model=medium", ok=False)
+
+
+def test_scenarios_keep_their_split_when_tasks_are_added(project):
+    project("collect", "split.method=holdout", "tasks.limit=10")
+    before = set(project.query("SELECT * FROM splits"))
+    project("collect", "split.method=holdout")
+    assert len(before) == 10 and before < set(project.query("SELECT * FROM splits"))
+
+
+def test_apgr_by_hand():
+    weak, strong = np.array([[0.0], [0], [1], [1]]), np.array([1.0, 1, 1, 1])
+    for scores, expected in ([4, 3, 2, 1], 0.75), ([1, 2, 3, 4], 0.25), ([1, 1, 1, 1], 0.5):
+        ranking = Ranking(np.array(scores, dtype=float)[:, None], weak, strong)
+        assert apgr(*ranking.curve(np.ones(4))) == expected
+
+
+def test_intervals_resample_scenarios_and_not_rows():
+    values = np.tile([0.0, 1.0], 50)
+    _, low, high = Bootstrap([str(n) for n in range(100)], 0).success(values)
+    assert (low, high) == pytest.approx((0.4, 0.6), abs=0.015)
+    _, low, high = Bootstrap([str(n // 10) for n in range(1000)], 0).success(values.repeat(10))
+    assert (low, high) == pytest.approx((0.4, 0.6), abs=0.015)
+
+
+def test_a_flawless_record_is_no_certainty():
+    assert Bootstrap(list("abcdefghij"), 0).success(np.ones(10)) == pytest.approx(
+        (1, 0.6915, 1), abs=1e-4
+    )
+
+
+def test_an_often_undefined_figure_has_no_interval():
+    assert interval(np.array([0.5] * 90 + [np.nan] * 10)) == (None, None)

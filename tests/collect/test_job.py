@@ -1,0 +1,105 @@
+import pytest
+from commands import escalate
+from pydantic import BaseModel
+
+from escalate._errors import BadInput
+from escalate.collect._job import IDENTITY, RUNTIME, Job
+from escalate.collect._job_file import read_job
+
+CLEAN = '[weak]\nmodel = "a/b"\n[strong]\nmodel = "c/d"\n[tasks]\npath = "tasks.jsonl"\n'
+
+
+def keys_of(model, prefix=""):
+    for name, field in model.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            yield from keys_of(field.annotation, f"{name}.")
+        else:
+            yield prefix + name, field
+
+
+def test_every_setting_is_identity_or_runtime_and_has_help():
+    settings = dict(keys_of(Job))
+    assert not IDENTITY & RUNTIME
+    assert settings.keys() == (IDENTITY | RUNTIME) - {"tasks.url"}
+    assert all(field.description for field in settings.values())
+
+
+def test_every_setting_is_in_the_manual(request):
+    manual = (request.config.rootpath / "docs/jobs.md").read_text()
+    assert [key for key, _ in keys_of(Job) if f"{key.rpartition('.')[2]}`" not in manual] == []
+
+
+@pytest.mark.parametrize("name", ["quickstart", "bfcl", "webshop"])
+def test_bundled_jobs_are_valid_and_have_the_promised_budgets(name):
+    assert {0.1, 0.2, 0.4} <= set(read_job(name).budgets)
+
+
+def test_overrides_are_toml_values_or_text():
+    job = read_job(
+        "bfcl",
+        ["tasks.limit=12", "weak.url=http://127.0.0.1:9/v1/", 'weak.stop=["a"]', "features.url="],
+    )
+    assert (job.tasks.limit, job.weak.url, job.weak.stop) == (12, "http://127.0.0.1:9/v1", ["a"])
+    assert job.features.url is None
+
+
+def test_a_path_makes_the_quickstart_read_the_user_s_tasks():
+    assert read_job("quickstart", ["tasks.path=mine.jsonl"]).environment == "jsonl"
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [CLEAN.replace("\n", "\r\n"), "\ufeff" + CLEAN, CLEAN.replace("\n", "\r"), CLEAN.strip()],
+)
+def test_a_job_as_editors_save_it(tmp_path, saved):
+    (tmp_path / "job.toml").write_bytes(saved.encode())
+    job = read_job(str(tmp_path / "job.toml"))
+    assert (job.strong.model, job.tasks.path) == ("c/d", str(tmp_path / "tasks.jsonl"))
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (CLEAN.replace("[weak]", "[Weak]").encode(), "Unknown key Weak. Did you mean 'weak'"),
+        (
+            CLEAN.replace('model = "a', 'modle = "a').encode(),
+            r"weak.modle. Did you mean 'model'\?$",
+        ),
+        (CLEAN.replace('"a/b"', "“a/b”").encode(), "line 2"),
+        (CLEAN.encode("utf-16"), "UTF-8"),
+        (b"a = " + b"[" * 5000, "not valid TOML"),
+        (b"#" * 2**21, "over 1 MiB"),
+        (b"", "weak is missing"),
+    ],
+    ids=range(7),
+)
+def test_a_bad_job_file(tmp_path, content, words):
+    (tmp_path / "job.toml").write_bytes(content)
+    with pytest.raises(BadInput, match=words):
+        read_job(str(tmp_path / "job.toml"))
+
+
+@pytest.mark.parametrize(
+    ("setting", "words"),
+    [
+        ("weak.temprature=1", "Did you mean 'temperature'"),
+        ("tasks.limt=5", "Did you mean 'limit'"),
+        ("tasks.env=webshp", "Did you mean 'webshop'"),
+        ('tasks.categories=["simple"]', "Did you mean 'simple_python'"),
+        ("tasks.limit=2", "at least 3"),
+        ("strong.samples=1", "strong.samples: it should be greater than or equal to 2"),
+        ("budget=20", "budget: it should be less than or equal to 1"),
+        ("features.layer=middle", "features.layer: it should be a number from 1"),
+        ("weak.url=localhost:8000", "base URL"),
+        ("weak.url=http://me:secret@127.0.0.1/v1", "keys come from the environment"),
+        ("strong.api_key=secret", "Did you mean 'api_key_env'"),
+        ("strong.api_key_env=sk-secret", "strong.api_key_env"),
+        ("weak.model=quiz:weak_reply", "no hidden states"),
+        ("equivalence=quiz:absent", "Could not load 'quiz:absent'"),
+        ("equivalence=efect", "Did you mean 'effect'"),
+        ("weak", "key=value"),
+    ],
+)
+def test_a_bad_setting_gets_one_line(tmp_path, setting, words):
+    output = escalate("run", "quickstart", "--out", tmp_path, "--set", setting, ok=False)
+    assert words in output and "secret" not in output and output.count("\n") == 1

@@ -1,0 +1,81 @@
+import inspect
+
+import numpy as np
+import pytest
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
+
+from escalate import DisagreementRouter, ProbabilityProbe, corrected_score
+from escalate._errors import BadInput
+from escalate._probe import ALWAYS_TRAIN, fit_probe
+from escalate._router_file import read_router
+
+
+@pytest.fixture(scope="module")
+def problem():
+    """Soft targets from ten draws, on features as unevenly scaled as hidden states are."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(900, 24))
+    chance = 1 / (1 + np.exp(-2 * x[:, 0] + x[:, 1]))
+    features = x * np.geomspace(0.01, 100, 24) + np.geomspace(0.1, 5000, 24)
+    return features.astype(np.float32), rng.binomial(10, chance) / 10
+
+
+def explained(probe, features, targets):
+    return 1 - np.mean((probe.predict(features) - targets) ** 2) / targets.var()
+
+
+def test_a_probe_learns_held_out_targets_and_not_shuffled_ones(problem):
+    x, y = problem
+    assert explained(ProbabilityProbe.fit(x[:600], y[:600]), x[600:], y[600:]) > 0.8
+    shuffled = np.random.default_rng(1).permutation(y[:600])
+    assert explained(ProbabilityProbe.fit(x[:600], shuffled), x[600:], y[600:]) < 0.05
+
+
+def test_the_fit_is_the_optimum_of_cross_entropy_on_training_rows_alone(problem):
+    x, y = problem
+    x = np.vstack([x[:600], x[600:] * 3])
+    probe, _ = fit_probe(x, y, np.where(np.arange(900) < 600, ALWAYS_TRAIN, 0), [0.1])
+    train = x[:600].astype(float)
+    residual = probe.predict(train) - y[:600]
+    standard = (train - train.mean(0)) / train.std(0)
+    gradient = standard.T @ residual / 600 + 0.1 * probe.weights * train.std(0)
+    assert np.abs(gradient).max() < 1e-3 and abs(residual.mean()) < 1e-3
+
+
+def test_constant_targets_and_features_fit():
+    probe = ProbabilityProbe.fit(np.ones((20, 3)), np.zeros(20))
+    assert probe.predict([5.0, -5.0, 0.0]) == pytest.approx(0, abs=1e-3)
+
+
+@pytest.mark.parametrize("targets", [[0, 1, 2.0], [0, 1, np.nan], [0, 1]])
+def test_bad_targets(targets):
+    with pytest.raises(ValueError):
+        ProbabilityProbe.fit(np.eye(3), targets)
+
+
+def test_scores_take_representations_only():
+    f_d, f_g = ProbabilityProbe(np.array([1.0, 0]), 0), ProbabilityProbe(np.array([0, 1.0]), 0)
+    router = DisagreementRouter(f_d, f_g)
+    prompts, replies = np.array([[0, 2.0]]), np.array([[[3.0, 0], [-1.0, 0]]])
+    expected = corrected_score([1 / (1 + np.exp(-3)), 1 / (1 + np.e)], 1 / (1 + np.exp(-2)))
+    assert router.scores(prompts, replies) == pytest.approx([expected])
+    assert router.scores(prompts, replies[:, 1]) == pytest.approx([expected])
+    assert len(inspect.signature(router.scores).parameters) == 2
+    with pytest.raises(ValueError, match="NaN"):
+        router.scores(prompts * np.nan, replies)
+    with pytest.raises(ValueError, match="width 2"):
+        router.scores(np.ones((1, 3)), replies)
+
+
+def test_a_newer_damaged_or_missing_router_file_is_named(project):
+    project("run", "tasks.limit=8")
+    file = project.out / "router.safetensors"
+    with safe_open(file, "numpy") as opened:
+        metadata = opened.metadata()
+    assert metadata["format_version"] == "1"
+    save_file(load_file(file), project.out / "newer", metadata | {"format_version": "2"})
+    (project.out / "cut").write_bytes(file.read_bytes()[:-9])
+    for name, words in ("newer", "Upgrade"), ("cut", "damaged"), ("absent", "no router"):
+        with pytest.raises(BadInput, match=words):
+            read_router(project.out / name)

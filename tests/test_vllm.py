@@ -1,0 +1,143 @@
+"""Against real vLLM servers on the CPU, which these tests start and stop."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import time
+import urllib.request
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import openai
+import pytest
+from commands import escalate
+from quiz import TOOLS
+from tiny_models import SMALL, cosine
+
+from escalate import EscalationPolicy
+from escalate._completion import Completion
+from escalate._errors import RequestFailed, RouterMismatch, Unavailable
+from escalate._features import open_features
+from escalate._messages import Prompt
+from escalate._models import open_local, open_model
+from escalate._settings import FeatureSettings, ModelSettings
+
+pytestmark = pytest.mark.vllm
+
+LARGER = "HuggingFaceTB/SmolLM2-360M-Instruct"
+POOLING = '{"task":"token_embed","use_activation":false}'
+
+
+@contextmanager
+def started(scripts, log, model, *flags):
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        port = spare.getsockname()[1]
+    with log.open("w") as output:
+        command = ["bash", scripts / "serve.sh", model, str(port), *flags]
+        process = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True)
+    try:
+        yield process, f"http://127.0.0.1:{port}/v1"
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def wait_until_up(process, url, log):
+    deadline = time.monotonic() + 900
+    while process.poll() is None and time.monotonic() < deadline:
+        with suppress(OSError), urllib.request.urlopen(f"{url}/models", timeout=5):
+            return
+        time.sleep(1)
+    pytest.fail(f"vLLM did not start:\n{log.read_text()[-3000:]}")
+
+
+@pytest.fixture(scope="module")
+def urls(tmp_path_factory):
+    if not (folder := os.environ.get("ESCALATE_TEST_VLLM")):
+        pytest.skip("ESCALATE_TEST_VLLM does not name the folder with vLLM's serve.sh")
+    scripts, logs = Path(folder), tmp_path_factory.mktemp("vllm")
+    tools = ("--enable-auto-tool-choice", "--tool-call-parser", "hermes")
+    tools += ("--chat-template", scripts / "tools.jinja")
+    commands = {
+        "weak": (SMALL, *tools),
+        "strong": (LARGER, *tools),
+        "features": (
+            SMALL,
+            "--runner",
+            "pooling",
+            "--convert",
+            "embed",
+            "--pooler-config",
+            POOLING,
+        ),
+    }
+    with ExitStack() as stack:
+        servers = {
+            name: stack.enter_context(started(scripts, logs / name, *command))
+            for name, command in commands.items()
+        }
+        for name, server in servers.items():
+            wait_until_up(*server, logs / name)
+        yield {name: url for name, (_, url) in servers.items()}
+
+
+def run_job(job, out, *settings):
+    escalate("run", job, "--out", out, *(part for s in settings for part in ("--set", s)))
+    return json.loads((out / "report.json").read_text())
+
+
+def test_the_quickstart_needs_only_urls_and_its_router_serves(urls, tmp_path):
+    settings = [f"{name}.url={url}" for name, url in urls.items()]
+    report = run_job("quickstart", tmp_path, "tasks.limit=6", *settings)
+    assert (report["tasks"], report["failures"]) == (6, [])
+    assert report["features"]["source"] == "pooling" and report["strong"] > 0
+    assert report["models"]["strong"]["requests"] == 6
+
+    policy = EscalationPolicy.load(tmp_path, strong=lambda **kwargs: "strong")
+    create = openai.OpenAI(base_url=urls["weak"], api_key="none").chat.completions.create
+    messages = [{"role": "user", "content": "Answer 7."}]
+    policy.wrap(create)(model=SMALL, messages=messages, tools=TOOLS, max_tokens=8)
+    assert policy.last_decision.reason in ("kept", "escalated")
+    with pytest.raises(RouterMismatch, match="not the weak model"):
+        EscalationPolicy.load(tmp_path, strong=print, features_url=urls["strong"])
+
+
+def test_pooled_states_agree_with_the_generation_pass_and_the_encoder(urls):
+    prompt = Prompt([{"role": "user", "content": "Answer with the value 7."}], TOOLS)
+    local = ModelSettings(model=SMALL, max_tokens=24, temperature=0.3, tool_format="signatures")
+    served = local.model_copy(update={"url": urls["weak"]})
+    pooling = open_features(FeatureSettings(url=urls["features"]), served)
+    encoder = open_features(FeatureSettings(layer="last"), served)
+    generated = open_local(local, "last").sample(prompt, 2, seed=1)
+    sampled = open_model(served, "weak").sample(prompt, 2, seed=1)
+    text_only = Completion([replace(reply, token_ids=None) for reply in sampled.replies])
+    for a, b in [
+        (pooling.read(prompt, generated), generated.features),
+        (pooling.read(prompt, sampled), encoder.read(prompt, sampled)),
+        (pooling.read(prompt, sampled), pooling.read(prompt, text_only)),
+    ]:
+        assert min(map(cosine, [a.prompt, *a.replies], [b.prompt, *b.replies])) > 0.999
+
+
+def test_real_errors_are_put_plainly(urls):
+    weak = ModelSettings(model=SMALL, url=urls["weak"], max_tokens=4)
+    with pytest.raises(RequestFailed, match="maximum context length"):
+        open_model(weak, "weak").sample(Prompt([{"role": "user", "content": "a " * 5000}]), 2, 1)
+    with pytest.raises(Unavailable, match="--runner pooling"):
+        _ = open_features(FeatureSettings(url=urls["weak"]), weak).spec
+
+
+def test_bfcl_multi_turn_goes_from_collection_to_report(urls, tmp_path):
+    ids = [f"multi_turn_base_{number}" for number in (100, 105, 132)]
+    settings = [f"tasks.ids={ids}", "tasks.compact_tools=true", "features.url=", "strong.omit="]
+    for side, model in ("weak", SMALL), ("strong", LARGER):
+        settings += [f"{side}.model={model}", f"{side}.url={urls[side]}", f"{side}.samples=2"]
+        settings += [f"{side}.max_tokens=24"]
+    report = run_job("bfcl", tmp_path, *settings, "features.layer=4", "eval.budgets=[0.2]")
+    assert (report["protocol"], report["failures"]) == ("closed loop", [])
+    assert report["labels"]["states"] >= 3
+    assert list(tmp_path.glob("export/strong/result/*/multi_turn/*_result.json"))
