@@ -44,6 +44,7 @@ def needs_extra(extra: str) -> Iterator[None]:
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known word, or else all of them."""
     choices = sorted(known)
-    if close := get_close_matches(word.lower(), choices, n=1):
+    completions = [choice for choice in choices if choice.startswith(word.lower())]
+    if close := completions or get_close_matches(word.lower(), choices, n=1):
         return f"Did you mean {close[0]!r}?"
     return f"Choose from: {', '.join(choices)}."

@@ -47,7 +47,7 @@ def test_bfcl_loop(example, tiny_model, tmp_path):
     with serving("small", reply) as weak, serving("large", reply) as strong:
         job = f"""
             tasks = {{ env = "bfcl", limit = 3 }}
-            weak = {{ model = "small", url = "{weak.url}", samples = 2, tool_format = "signatures" }}
+            weak = {{ model = "small", url = "{weak.url}", samples = 2 }}
             strong = {{ model = "large", url = "{strong.url}", samples = 2 }}
             features = {{ model = "{tiny_model}", layer = 1 }}
             collect.phases = 1

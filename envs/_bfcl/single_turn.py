@@ -54,8 +54,8 @@ class BfclSingleTurn(Environment):
     def _is_correct(self, row: dict[str, Any], reply: Message) -> bool:
         action = parse_action(reply, row["function"])
         if row["category"].endswith("irrelevance"):
-            # The official rule, under which a malformed call passes as no call.
-            return not action.calls
+            # Stricter than the official rule, which lets a malformed call pass as no call.
+            return action.valid and not action.calls
         if row["category"] == "live_relevance" or not action.calls:
             return bool(action.calls)
         verdict = official("eval_checker.ast_eval.ast_checker").ast_checker(

@@ -16,7 +16,8 @@ class Call:
 
     name: str
     arguments: dict[str, Any]
-    defaults: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    _identity: str = field(repr=False, compare=False)
+    _defaults: Mapping[str, Any] = field(repr=False, compare=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +35,7 @@ class Action:
     @cached_property
     def _key(self) -> Hashable:
         # Calls stay in order: `cd` then `rm` is not `rm` then `cd`.
-        return tuple((underscored(call.name), _given(call)) for call in self.calls)
+        return tuple((call._identity, _given(call)) for call in self.calls)
 
 
 def same_action(a: Action, b: Action) -> bool:
@@ -48,7 +49,7 @@ def underscored(name: str) -> str:
 
 
 def _given(call: Call) -> Hashable:
-    defaults = {(name, _comparable(value)) for name, value in call.defaults.items()}
+    defaults = {(name, _comparable(value)) for name, value in call._defaults.items()}
     return frozenset((name, _comparable(v)) for name, v in call.arguments.items()) - defaults
 
 

@@ -84,16 +84,16 @@ def _structured_calls(message: Message, text: str) -> list[RawCall]:
 
 def _text_calls(text: str, schemas: Schemas) -> list[RawCall]:
     text = _MARKER.sub("", text).strip()
-    if _opens_call(text, schemas) and not _FENCE.match(text):
+    parts = [text] if _opens_call(text, schemas) else _fenced_parts(text)
+    if written := [part for part in parts if _opens_call(part, schemas)]:
+        # Tried before blocks, since a tag may stand inside an argument.
         try:
-            return _read(text)
+            return [call for part in written for call in _read(part)]
         except Malformed:
             if not _BLOCK_TAG.search(text):
                 raise
     if _BLOCK_TAG.search(text):
         return _block_calls(text)
-    if fenced := [part for part in _fenced_parts(text) if _opens_call(part, schemas)]:
-        return [call for part in fenced for call in _read(part)]
     return _calls_after_prose(text, schemas)
 
 
@@ -115,6 +115,8 @@ def _block_calls(text: str) -> list[RawCall]:
 
 def _fenced_parts(text: str) -> list[str]:
     """What stands in code fences, or in the backticks around a whole reply."""
+    if _BLOCK_TAG.match(text):
+        return []
     if opening := _FENCE.match(text):
         inner = text[opening.end() :].removesuffix("```").strip()
         # One fence around everything may hold further backticks inside its strings.
@@ -187,7 +189,10 @@ def _bind(call: RawCall, schemas: Schemas) -> Call:
         # Leaving out a required argument fails, whatever default the schema shows.
         and name not in (schema["parameters"].get("required") or ())
     }
-    return Call(schema.get("name", call.name), arguments, defaults)
+    name = schema.get("name", call.name)
+    # A dot is only spelling, unless it tells two tools apart.
+    twins = underscored(name) != name and underscored(name) in schemas
+    return Call(name, arguments, name if twins else underscored(name), defaults)
 
 
 def _check_depth(value: Any, left: int) -> None:

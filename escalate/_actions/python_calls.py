@@ -102,6 +102,8 @@ def _value(node: ast.expr | None) -> Any:
         case ast.Name(id=word):
             # A bare word is a string without its quotes, as BFCL reads it.
             return _JSON_WORDS.get(word, word)
+        case ast.Subscript(value=ast.Name(), slice=ast.Constant()):
+            return ast.unparse(node)  # So is `data["sales"]`.
         case ast.List(elts=items) | ast.Tuple(elts=items):
             return [_value(item) for item in items]
         case ast.Dict(keys=keys, values=values):

@@ -71,8 +71,9 @@ def memorable(messages, tools, reply):
 
 def test_cross_validation_is_not_flattered_by_features_that_name_the_task(project, monkeypatch):
     monkeypatch.setattr(quiz, "features", memorable)
-    assert "not measurably different" in project("run", "tasks.count=200")
-    assert project.report["signals"]["corrected"]["apgr"] == pytest.approx(0.5, abs=0.12)
+    assert "beats random" not in project("run", "tasks.count=200")
+    assert project.report["signals"]["raw"]["apgr"] == pytest.approx(0.5, abs=0.1)
+    assert project.report["signals"]["corrected"]["apgr"] < 0.6
 
 
 def test_tasks_without_answers_report_agreement(project, tmp_path):

@@ -202,7 +202,8 @@ import sys
 sys.modules["torch"] = None
 from escalate import EscalationPolicy
 features = lambda *_: ([0, 1, 0], [0, 1, 0])
-policy = EscalationPolicy.load({str(folder)!r}, strong=lambda m: "strong", budget=0.3, features=features)
+options = dict(strong=lambda messages: "strong", budget=0.3, features=features)
+policy = EscalationPolicy.load({str(folder)!r}, **options)
 print(policy.wrap(lambda messages: "weak")("hard 2"))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "strong\n"

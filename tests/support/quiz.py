@@ -1,6 +1,6 @@
 """A scripted single-turn world in which only the corrected score knows where to escalate.
 
-Both models solve easy questions, only the strong one solves hard ones, and both guess at murky ones.
+Both models solve easy questions, only the strong one solves hard ones, and both fail murky ones.
 """
 
 import json

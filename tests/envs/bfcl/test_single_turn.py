@@ -23,6 +23,7 @@ def test_calls_and_verdicts_match_the_official_ones(test_data, request):
         ("simple_python_1", "It is 120.", False),
         ("irrelevance_0", "I cannot.", True),
         ("irrelevance_0", "[anything(a=1)]", False),
+        ("irrelevance_0", "[anything(a=", False),
     ],
 )
 def test_verdicts(task, reply, success):
