@@ -56,7 +56,7 @@ class _Bench:
         )
 
     def difference(self, a: _Arm, b: _Arm) -> Estimate:
-        return Estimate.of(self.bootstrap.apply(lambda weights: a.rate(weights) - b.rate(weights)))
+        return Estimate(*self.bootstrap.rate(lambda w: a.rate(w) - b.rate(w), least=-1))
 
     def point(self, budget: float, arm: _Arm, tau: float | None, random: _Arm | None) -> Point:
         over_random = self.difference(arm, random) if random else None

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -60,7 +60,7 @@ def evaluate_single_turn(run: Run, router: DisagreementRouter, fitted_on: Datase
         tasks=len(table.strong),
         weak=float(table.weak.mean()),
         strong=float(table.strong.mean()),
-        gap=Estimate.of(table.bootstrap.apply(lambda weights: np.average(gain, weights=weights))),
+        gap=Estimate(*table.bootstrap.rate(lambda w: np.average(gain, weights=w), least=-1)),
         signals=signals,
     )
 
@@ -124,7 +124,7 @@ class _Table:
         scores = np.full(self.weak.shape, np.nan)
         scores[: self.decided] = 0
         points = [self._point(b, np.where(np.isnan(scores), 0, b), None) for b in budgets]
-        return self._result(scores, points)
+        return self._result(scores, [replace(point, over_random=None) for point in points])
 
     def _point(self, budget: float, escalated: Floats, tau: float | None) -> Point:
         gain = self.strong[:, None] - self.weak
@@ -139,7 +139,7 @@ class _Table:
             float(share[: self.decided].mean()),
             *self.bootstrap.success(self.weak.mean(axis=1) + won),
             tau,
-            Estimate.of(self.bootstrap.apply(over_random)),
+            Estimate(*self.bootstrap.rate(over_random, least=-1)),
         )
 
     def _result(self, scores: Floats, points: list[Point]) -> SignalResult:

@@ -18,7 +18,7 @@ class TaskSettings(Settings):
 
     model_config = ConfigDict(extra="allow")
 
-    env: str | None = None
+    env: str | None = Field(default=None, min_length=1)
     """A bundled environment, or your own as `module:name`. See `Job.environment`."""
     path: str | None = None
     """The file or folder that the environment reads."""

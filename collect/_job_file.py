@@ -53,8 +53,8 @@ def _read_toml(file: Path) -> dict[str, Any]:
         raise BadInput(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise BadInput(
-            f"{file} is not valid TOML: {error}. Text needs straight quotes, and a Windows path "
-            "needs single ones."
+            f"{file} is not valid TOML: {error}. Put that line right. Curly quotes, no-break "
+            "spaces and backslashes between double quotes are the usual causes."
         ) from None
 
 

@@ -48,7 +48,7 @@ def in_parallel(
                 bar.update(row, advance=1, spent=sampler.cap.spent)
                 if bar.disable and (now := time.monotonic()) - logged > _LOG_SECONDS:
                     logged = now
-                    left = timedelta(seconds=round((now - started) / done * (len(items) - done)))
+                    left = _time_left(now - started, done, len(items), threads)
                     spent = f"{sampler.cap.spent:,} strong tokens"
                     console.print(f"{title}: {done}/{len(items)}, about {left} left, {spent}")
         return [future.result() for future in futures]
@@ -60,3 +60,9 @@ def in_parallel(
     finally:
         pool.shutdown(cancel_futures=True)
         sampler.stop.clear()
+
+
+def _time_left(elapsed: float, done: int, total: int, threads: int) -> timedelta:
+    # Those in flight are about half done. Without them, early estimates are far too long.
+    progressed = done + min(threads, total - done) / 2
+    return timedelta(seconds=round(elapsed / progressed * (total - progressed)))

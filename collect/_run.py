@@ -81,7 +81,9 @@ def _require_same_identity(job: Job, store: Store, folder: Path) -> None:
         for key in sorted(before.keys() | now.keys())
         if before.get(key) != now.get(key) and not key.startswith(unused)
     ]
-    if changes and len(unused) < len(SIDES):
+    if len(unused) == len(SIDES):
+        store.forget_splits()
+    elif changes:
         raise BadInput(
             f"The replies in {folder} were collected with other settings: {'; '.join(changes)}. "
             "Restore them, or use a new --out folder."

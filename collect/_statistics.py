@@ -31,20 +31,24 @@ class Bootstrap:
 
     def success(self, values: Floats) -> tuple[float, float, float]:
         """A mean of values from 0 to 1, and its interval."""
-        draws = self.apply(lambda weights: np.average(values, weights=weights))
-        low, high = np.quantile(draws[1:], [0.025, 0.975])
-        # No resample of a flawless record has a flaw. The exact bound for that case stands in.
-        certain = 0.025 ** (1 / self._count)
-        low = min(low, certain) if draws[0] == 1 else low
-        high = max(high, 1 - certain) if draws[0] == 0 else high
-        return float(draws[0]), float(low), float(high)
+        return self.rate(lambda weights: np.average(values, weights=weights), least=0)
+
+    def rate(self, figure: Callable[[Floats], ArrayLike], least: int) -> tuple[float, float, float]:
+        """A figure from `least` to 1, such as a rate or a difference of two, and its interval."""
+        draws = self.apply(figure)
+        value, (low, high) = draws[0], np.quantile(draws[1:], [0.025, 0.975])
+        if np.isclose(low, high):
+            # Resampling finds no doubt where all scenarios agree. But this share may be unseen.
+            unseen = 1 - 0.025 ** (1 / self._count)
+            low, high = value - unseen * (value - least), value + unseen * (1 - value)
+        return float(value), float(low), float(high)
 
 
 def interval(draws: Floats) -> tuple[float | None, float | None]:
     """The 95% interval of `Bootstrap.apply`'s result. Undefined draws count against both ends."""
     low = np.quantile(np.nan_to_num(draws[1:], nan=-np.inf), 0.025, method="lower")
     high = np.quantile(np.nan_to_num(draws[1:], nan=np.inf), 0.975, method="higher")
-    bounded = np.isnan(draws[1:]).mean() < 0.025 and not np.isnan(draws[0])
+    bounded = np.isfinite([draws[0], low, high]).all()
     return (float(low), float(high)) if bounded else (None, None)
 
 

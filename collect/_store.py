@@ -55,6 +55,9 @@ class Store:
     def put_splits(self, splits: Mapping[str, str]) -> None:
         self._write("INSERT OR IGNORE INTO splits VALUES (?, ?)", splits.items())
 
+    def forget_splits(self) -> None:
+        self._write("DELETE FROM splits", [()])
+
     def state(self, key: str) -> State:
         [(task, prompt)] = self._read("SELECT task, prompt FROM states WHERE key = ?", key)
         return State(task, Prompt(**_unpacked(prompt)))

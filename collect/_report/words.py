@@ -11,7 +11,7 @@ MIN_TASKS = 30
 def verdict(results: Results) -> str:
     gap, lead = results.gap, results.signals["corrected"].apgr_over_random
     if results.tasks < MIN_TASKS:
-        return f"{results.tasks} test tasks are too few to say whether routing helps."
+        return f"There are too few test tasks ({results.tasks}) to say whether routing helps."
     if gap.low is None or gap.low <= 0 or lead.low is None or lead.high is None:
         return "The strong model is not measurably better here, so routing is not shown to help."
     if lead.low > 0:

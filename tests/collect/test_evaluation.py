@@ -119,6 +119,12 @@ def test_scenarios_keep_their_split_when_tasks_are_added(project):
     assert len(before) == 10 and before < set(project.query("SELECT * FROM splits"))
 
 
+def test_a_split_can_be_changed_until_a_reply_is_stored(project):
+    project("collect", "split.method=holdout", "weak.model=other", ok=False)
+    project("run", "split.method=holdout", "split.test=0.5")
+    assert project.report["tasks"] == 40
+
+
 def test_apgr_by_hand():
     weak, strong = np.array([[0.0], [0], [1], [1]]), np.array([1.0, 1, 1, 1])
     for scores, expected in ([4, 3, 2, 1], 0.75), ([1, 2, 3, 4], 0.25), ([1, 1, 1, 1], 0.5):
@@ -138,6 +144,11 @@ def test_a_flawless_record_is_no_certainty():
     assert Bootstrap(list("abcdefghij"), 0).success(np.ones(10)) == pytest.approx(
         (1, 0.6915, 1), abs=1e-4
     )
+
+
+def test_two_arms_that_always_tie_may_still_differ():
+    tie = Bootstrap(list("abcdefghij"), 0).rate(lambda weights: 0.0, least=-1)
+    assert tie == pytest.approx((0, -0.3085, 0.3085), abs=1e-4)
 
 
 def test_an_often_undefined_figure_has_no_interval():
