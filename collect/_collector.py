@@ -41,8 +41,9 @@ def collect(run: Run) -> None:
         if todo:
             router = _router_before(run, phase) if phase > 1 else None
             title = f"Collecting, phase {phase}" if len(run.phases) > 1 else "Collecting"
-            played = play_all(run, title, todo, partial(_collect_one, run, phase, router, schedule))
-            _report_failures(run, played)
+            play_one = partial(_collect_one, run, phase, router, schedule)
+            failed_before = {task for task, error in ended.items() if error}
+            _report_failures(run, play_all(run, title, todo, play_one, failed_before))
     _warn_of_sameness(run)
 
 

@@ -1,7 +1,7 @@
 """The one episode loop. Collection, calibration and evaluation differ in who picks each step."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from random import Random
@@ -24,12 +24,14 @@ class Turn:
     position: int
     sample: int
     """The weak sample that would act. No other attempt, or visit to this state, uses it."""
+    strong_sample: int
+    """The greedy reply, or where the strong side has none, a sample as independent as the weak."""
     luck: float
     """Uniform from 0 to 1, and the same whenever this attempt gets this far."""
 
     def step(self, escalated: bool) -> Step:
         if escalated:
-            return Step(self.state.key, "strong", GREEDY)
+            return Step(self.state.key, "strong", self.strong_sample)
         return Step(self.state.key, "weak", self.sample)
 
 
@@ -65,9 +67,12 @@ def play(run: Run, task: Task, attempt: int, choose: Chooser, scored: bool = Fal
                     raise RequestFailed("The episode did not end within collect.max_steps.")
                 sample = _pair(attempt, visits[state.key])
                 visits[state.key] += 1
-                step = choose(Turn(state, episode, len(played.steps), sample, luck.random()))
-                [reply] = run.sampler.replies(state, step.side, [step.sample])
+                strong = GREEDY if run.job.strong.can_be_greedy else sample
+                turn = Turn(state, episode, len(played.steps), sample, strong, luck.random())
+                step = choose(turn)
+                # Before its reply, so that a strong call that fails still counts as spent.
                 played.steps.append(step)
+                [reply] = run.sampler.replies(state, step.side, [step.sample])
                 played.replies.append(reply.message)
                 episode.step(plain(reply.message))
             played.outcome = episode.outcome() if scored else None
@@ -85,7 +90,11 @@ def state_of(task: Task, episode: Episode) -> State | None:
 
 
 def play_all(
-    run: Run, title: str, tasks: Sequence[Task], play_one: Callable[[Task], list[Played]]
+    run: Run,
+    title: str,
+    tasks: Sequence[Task],
+    play_one: Callable[[Task], list[Played]],
+    failed_before: Container[str] = (),
 ) -> list[Played]:
     """Play tasks side by side, until a model seems to be down for good."""
     faults = 0
@@ -93,7 +102,9 @@ def play_all(
     def work(task: Task) -> list[Played]:
         nonlocal faults
         episodes = play_one(task)
-        faults = faults + 1 if isinstance(episodes[-1].error, GaveUp) else 0
+        # A task that fails every time says nothing of the model.
+        faulty = isinstance(episodes[-1].error, GaveUp)
+        faults = faults + (task.id not in failed_before) if faulty else 0
         if faults >= FAULTS_IN_A_ROW:
             raise Unavailable(
                 f"{FAULTS_IN_A_ROW} tasks in a row failed. {episodes[-1].failure} "

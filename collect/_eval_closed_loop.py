@@ -1,7 +1,7 @@
 """Evaluates multi-step tasks. Every point of every curve comes from rollouts of its own."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -35,7 +35,7 @@ class _Arm:
 class _Bench:
     run: Run
     bootstrap: Bootstrap
-    failures: list[Failure] = field(default_factory=list)
+    failures: list[Failure]
 
     def arm(self, name: str, rule: Callable[[Turn], bool]) -> _Arm:
         run = self.run
@@ -85,13 +85,13 @@ class _Bench:
 
 def evaluate_closed_loop(run: Run, router: DisagreementRouter) -> Results:
     job = run.job
-    raw = calibrate_in_closed_loop(run, router, "raw") | {0.0: NEVER}
+    raw, failures = calibrate_in_closed_loop(run, router, "raw")
     thresholds = {
         "corrected": {budget: router.tau(budget) for budget in job.budgets},
-        "raw": {budget: raw[budget] for budget in job.budgets},
+        "raw": {budget: raw[budget] if budget else NEVER for budget in job.budgets},
     }
     scenarios = [scenario_of(task) for task in run.splits.test for _ in range(job.eval.rollouts)]
-    bench = _Bench(run, Bootstrap(scenarios, job.seed))
+    bench = _Bench(run, Bootstrap(scenarios, job.seed), failures)
     weak, strong = bench.arm("weak", _by_chance(0)), bench.arm("strong", _by_chance(1))
 
     signals = {}

@@ -7,7 +7,7 @@ from typing import Any
 from escalate.collect._dataset import labelled_states
 from escalate.collect._eval_closed_loop import evaluate_closed_loop
 from escalate.collect._eval_single_turn import evaluate_single_turn
-from escalate.collect._fitting import fitted_router, fitting_data
+from escalate.collect._fitting import CALIBRATION_FAILURES, fitted_router, fitting_data
 from escalate.collect._job import SIDES
 from escalate.collect._report import render_page, verdict
 from escalate.collect._results import Failure
@@ -29,6 +29,7 @@ def evaluate(run: Run) -> dict[str, Any]:
     job, failures = run.job, _collection_failures(run)
     reached = {task.id for task in labelled_states(run, run.labelled_tasks, [1]).values()}
     reached |= {failure.task for failure in failures}
+    failures += [Failure(**failure) for failure in run.store.note(CALIBRATION_FAILURES) or ()]
     report = {
         "format_version": REPORT_VERSION,
         "verdict": verdict(results),

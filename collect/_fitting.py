@@ -1,6 +1,6 @@
 """The `fit` stage: probes, calibration and the router file."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from escalate.collect._rollouts import calibrate_in_closed_loop
 from escalate.collect._run import Run
 from escalate.collect._training import train
 
+CALIBRATION_FAILURES = "calibration failures"
+
 
 def fitting_data(run: Run) -> Dataset:
     return load_dataset(run, run.splits.train + run.splits.validation, run.phases)
@@ -26,7 +28,8 @@ def fit(run: Run) -> None:
     validation = None if run.splits.cross_validated else data.of(run.splits.validation)
     router, _ = train(data, job, validation)
     if not run.environment.single_turn:
-        thresholds = calibrate_in_closed_loop(run, router, "corrected")
+        thresholds, failures = calibrate_in_closed_loop(run, router, "corrected")
+        run.store.put_note(CALIBRATION_FAILURES, [asdict(failure) for failure in failures])
         router = replace(router, thresholds=np.array(list(thresholds.items())))
     header = RouterHeader(
         spec=run.sampler.spec,
@@ -57,4 +60,5 @@ def _provenance(run: Run, data: Dataset) -> str:
     calibration = None if run.environment.single_turn else (job.budgets, job.eval.rollouts)
     validation = data.of(run.splits.validation).tolist()
     labels = (data.d.tolist(), data.g.tolist())
-    return digest(data.keys, labels, validation, job.fit.penalties, calibration)
+    features = (data.prompts[0].tolist(), data.replies[0].tolist())
+    return digest(data.keys, labels, features, validation, job.fit.penalties, calibration)

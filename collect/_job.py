@@ -1,8 +1,9 @@
 """A job's settings, and which of them a run may change when it resumes."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from escalate._features import source_of
 from escalate._probe import PENALTIES
@@ -24,6 +25,14 @@ class TaskSettings(Settings):
     """The file or folder that the environment reads."""
     limit: int | None = Field(default=None, ge=1)
     """Use only the first tasks."""
+
+    @field_validator("path")
+    @classmethod
+    def _at_home(cls, path: str) -> str:
+        try:
+            return str(Path(path).expanduser())
+        except RuntimeError:
+            raise ValueError("it starts with a home folder that does not exist") from None
 
 
 class WeakSettings(ModelSettings):
@@ -95,6 +104,15 @@ class Job(Settings):
     @model_validator(mode="after")
     def _has_a_feature_source(self) -> Self:
         source_of(self.features, self.weak)
+        return self
+
+    @model_validator(mode="after")
+    def _cap_can_be_kept(self) -> Self:
+        if self.collect.max_strong_tokens is not None and not self.strong.reply_limit:
+            raise ValueError(
+                "strong.omit leaves replies without a limit, so collect.max_strong_tokens cannot "
+                "be kept. Put the limit that the server takes in strong.extra_body."
+            )
         return self
 
     @property

@@ -22,7 +22,8 @@ def read_job(name: str, overrides: Sequence[str] = ()) -> Job:
     table = _read_toml(file)
     tasks = table.get("tasks")
     if isinstance(tasks, dict) and isinstance(tasks.get("path"), str):
-        tasks["path"] = str(file.parent / Path(tasks["path"]).expanduser())
+        beside = file.parent / tasks["path"]
+        tasks["path"] = tasks["path"] if tasks["path"].startswith("~") else str(beside)
     for override in overrides:
         _apply(table, override)
     try:

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from escalate._environment import Task
-from escalate._errors import BadInput
+from escalate._errors import BadInput, GaveUp, Unavailable
 from escalate._method import escalates
 from escalate._router import NEVER, DisagreementRouter
 from escalate.collect._episode import Played, Turn, play, play_all
+from escalate.collect._results import Failure
 from escalate.collect._run import Run
 from escalate.collect._training import Predictions
 
@@ -17,6 +18,8 @@ TOLERANCE = 0.005
 """Calibration stops once the share is this near under the budget."""
 MAX_TRIALS = 8
 """Thresholds tried for one budget."""
+MAX_FAULTY = 0.1
+"""The share of a trial's episodes that a server's faults may cut short."""
 
 
 def score_of(run: Run, router: DisagreementRouter, signal: str, turn: Turn) -> float:
@@ -59,12 +62,14 @@ class Trial:
 
 def calibrate_in_closed_loop(
     run: Run, router: DisagreementRouter, signal: str
-) -> dict[float, float]:
-    """A tau for each of the job's budgets, and for 0 and 1.
+) -> tuple[dict[float, float], list[Failure]]:
+    """A tau for each of the job's budgets and for 0 and 1, and the episodes that failed.
 
     Escalating changes the states that follow, so each candidate is rolled out. The one that is
     kept has been seen to spend no more than its budget.
     """
+
+    failures: dict[str, Failure] = {}
 
     def try_out(tau: float) -> Trial:
         scores: list[float] = []
@@ -75,6 +80,15 @@ def calibrate_in_closed_loop(
 
         title = f"Calibrating {signal} at tau {tau:.3f}"
         episodes = roll_out(run, title, run.splits.validation, rule, scored=False)
+        faulty = [episode for episode in episodes if isinstance(episode.error, GaveUp)]
+        if len(faulty) > MAX_FAULTY * len(episodes):
+            raise Unavailable(
+                f"{len(faulty)} of {len(episodes)} validation episodes were cut short, which would "
+                f"skew tau. {faulty[0].failure} Put that right, and the same command resumes."
+            )
+        for episode in episodes:
+            if error := episode.failure:
+                failures[episode.task.id] = Failure(episode.task.id, f"calibrating {signal}", error)
         if not scores:
             raise BadInput(f"Every validation episode failed: {episodes[0].failure}")
         return Trial(tau, strong_share(episodes), scores)
@@ -89,7 +103,7 @@ def calibrate_in_closed_loop(
         within = [trial for trial in trials if trial.share <= budget]
         best = max(within, key=lambda trial: (trial.share, -trial.tau))
         thresholds[budget] = min(best.tau, thresholds[0.0])
-    return dict(sorted(thresholds.items()))
+    return dict(sorted(thresholds.items())), list(failures.values())
 
 
 def _next_candidate(trials: list[Trial], budget: float) -> float | None:

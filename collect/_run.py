@@ -69,7 +69,9 @@ def open_run(job: Job, environment: Environment, folder: Path) -> Iterator[Run]:
         _require_same_identity(job, store, folder)
         splits = split_tasks(tasks, environment.single_turn, job, store)
         labeller = Labeller(job, environment, store)
-        yield Run(job, environment, folder, store, Sampler(job, store), labeller, splits)
+        sampler = Sampler(job, store)
+        sampler.forget_stale_features()
+        yield Run(job, environment, folder, store, sampler, labeller, splits)
 
 
 def _require_same_identity(job: Job, store: Store, folder: Path) -> None:

@@ -57,17 +57,28 @@ class Sampler:
     def features(self, key: str, samples: Sequence[int]) -> Features:
         """The features of stored weak samples."""
         if not (features := self._store.features(self._features_name, key, samples)):
-            source = self._open_features()
-            replies = self._store.replies(key, "weak")
-            completion = Completion(
-                [replies[sample] for sample in samples],
-                prompt_token_ids=self._store.prompt_token_ids(key),
-            )
-            self._keep_features(
-                key, samples, source.read(self._store.state(key).prompt, completion)
-            )
+            self._keep_features(key, samples, self._read_features(key, samples))
             return self.features(key, samples)
         return features
+
+    def forget_stale_features(self) -> None:
+        """A feature function keeps its name when it is edited, so ask it again what it gives."""
+        if self._source != "function":
+            return
+        for key in self._store.states_with_features(self._features_name, limit=8):
+            if stored := self._store.features(self._features_name, key, [0]):
+                fresh = self._read_features(key, [0])
+                old, new = (np.append(f.prompt, f.replies) for f in (stored, fresh))
+                if old.shape != new.shape or np.linalg.norm(new - old) > 1e-2 * np.linalg.norm(old):
+                    self._store.forget_features(self._features_name)
+
+    def _read_features(self, key: str, samples: Sequence[int]) -> Features:
+        source, replies = self._open_features(), self._store.replies(key, "weak")
+        completion = Completion(
+            [replies[sample] for sample in samples],
+            prompt_token_ids=self._store.prompt_token_ids(key),
+        )
+        return source.read(self._store.state(key).prompt, completion)
 
     @property
     def spec(self) -> FeatureSpec:
@@ -81,12 +92,12 @@ class Sampler:
         seed = int(digest(self._job.seed, side, state.key), 16) % 2**30 + 1 + first
 
         def buy() -> Completion:
-            self._require_running()
+            self._pause()
             return model.sample(state.prompt, n, seed, greedy=first == GREEDY)
 
         if side == "weak":
             return buy()
-        return self.cap.spend(state.prompt, n * self._job.strong.max_tokens, buy)
+        return self.cap.spend(state.prompt, n * self._job.strong.reply_limit, buy)
 
     def _keep_features(self, key: str, samples: Sequence[int], features: Features) -> None:
         vectors = (features.prompt, features.replies)
@@ -98,13 +109,14 @@ class Sampler:
             self._store.put_note(self._features_name, asdict(self._feature_source.spec))
         self._store.put_features(self._features_name, key, samples, features)
 
-    def _require_running(self) -> None:
-        if self.stop.is_set():
+    def _pause(self, seconds: float = 0) -> None:
+        """Wait, unless the run is ending."""
+        if self.stop.wait(seconds):
             raise Stopped("The run was stopped.")
 
     def _open_features(self) -> FeatureSource:
         with self._opening:
-            self._require_running()
+            self._pause()
             if not self._feature_source:
                 with self._stopping_on_error():
                     source = open_features(self._job.features, self._job.weak)
@@ -118,7 +130,7 @@ class Sampler:
     def _open_models(self) -> dict[Side, Model]:
         """Both models and the feature source, all checked before anything is bought."""
         with self._opening:
-            self._require_running()
+            self._pause()
             # Endpoints first: they fail in a second, and a local model can take minutes to load.
             for side in sorted(SIDES, key=lambda side: self._job.side(side).in_process):
                 if side not in self._models:
@@ -126,7 +138,7 @@ class Sampler:
                         if side == "weak" and self._source == "generation":
                             model = cast(Model, self._open_features())
                         else:
-                            model = open_model(self._job.side(side), side)
+                            model = open_model(self._job.side(side), side, self._pause)
                         model.check()
                     self._models[side] = model
             self._open_features()

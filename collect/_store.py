@@ -136,6 +136,13 @@ class Store:
         ]
         self._write("INSERT OR IGNORE INTO features VALUES (?, ?, ?, ?)", rows)
 
+    def states_with_features(self, source: str, limit: int) -> list[str]:
+        query = "SELECT DISTINCT state FROM features WHERE source = ? LIMIT ?"
+        return [key for (key,) in self._read(query, source, limit)]
+
+    def forget_features(self, source: str) -> None:
+        self._write("DELETE FROM features WHERE source = ?", [(source,)])
+
     def steps(self, phase: int, task: str) -> list[Step]:
         query = (
             "SELECT state, side, sample FROM steps WHERE phase = ? AND task = ? ORDER BY position"

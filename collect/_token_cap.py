@@ -34,8 +34,8 @@ class TokenCap:
                     raise CapReached(
                         f"The strong model has used {self.spent:,} tokens, and its next request "
                         f"could pass the cap of {self._limit:,}. Raise "
-                        "collect.max_strong_tokens and run the same command, or use what is "
-                        "stored with `escalate fit` and `escalate eval`."
+                        "collect.max_strong_tokens and run the same command. For single-turn "
+                        "tasks, `escalate fit` and `escalate eval` can also use what is stored."
                     )
                 self._settled.wait()
             self._reserved += most

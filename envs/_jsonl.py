@@ -86,6 +86,8 @@ def _tools(value: object) -> list[Tool] | None:
         is_schema = isinstance(schema, dict) and isinstance(schema.get("properties", {}), dict)
         if not (is_schema and isinstance(function.get("name"), str)):
             raise BadInput(f"tool {number} needs a `name`, and `parameters` as a JSON schema")
+        if not isinstance(schema.get("required"), list | None):
+            raise BadInput(f"in tool {number}, `required` should be a list of names")
         fields = {key: item for key, item in function.items() if key != "type"}
         tools.append({"type": "function", "function": fields})
     return tools or None

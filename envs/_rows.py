@@ -18,7 +18,7 @@ def read_json_lines(path: Path, read: Callable[[dict[str, Any]], T]) -> list[T]:
     """`read` of each row, whose keys are lower-cased. Its `BadInput` gains the line number."""
     results = []
     try:
-        with path.expanduser().open(encoding="utf-8-sig") as file:
+        with path.open(encoding="utf-8-sig") as file:
             for number, line in enumerate(iter(partial(file.readline, MAX_LINE + 1), ""), 1):
                 try:
                     results += [read(_row(line))] if line.strip() else []

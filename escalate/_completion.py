@@ -111,7 +111,9 @@ def _reply(choice: dict[str, Any], length: int | None, max_tokens: int | None) -
     reason = choice.get("finish_reason")
     # vLLM says `tool_calls` of a reply that was cut off after one complete call.
     hidden_cut = reason == "tool_calls" and length is not None and length == max_tokens
-    message = {key: value for key, value in choice["message"].items() if value is not None}
+    # A content filter may take one choice's message. The others are paid for, and still good.
+    given = choice.get("message") or {} if reason == "content_filter" else choice["message"]
+    message = {key: value for key, value in given.items() if value is not None}
     return Reply(message, reason in ("length", "content_filter") or hidden_cut, token_ids)
 
 

@@ -63,3 +63,13 @@ def function_of(tool: Tool) -> dict[str, Any]:
     """The `function` part of a tool schema or tool call, which may also come unwrapped."""
     function = tool.get("function", tool)
     return function if isinstance(function, dict) else {}
+
+
+def parameters_of(function: dict[str, Any]) -> tuple[dict[str, Any], list[Any]]:
+    """A tool's parameters by name, and the names of those that are required."""
+    match function.get("parameters"):
+        case {"properties": dict(properties), "required": list(required)}:
+            return properties, required
+        case {"properties": dict(properties)}:
+            return properties, []
+    return {}, []

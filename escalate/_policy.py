@@ -22,6 +22,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _log = logging.getLogger("escalate")
+_SYNC_NEEDS_SYNC = "The step is sync, so `strong` must be too. Or make the step async."
 
 
 class _Generated(str):
@@ -103,13 +104,19 @@ class EscalationPolicy:
     def wrap(self, step: Callable[P, R]) -> Callable[P, R]:
         """Route `step`, which proposes an action and must not carry it out."""
         signature = inspect.signature(step)
+        # A method's `self` goes to `strong` only if that is written as a method too.
+        skipped = _takes_self(step) and not _takes_self(self._strong)
+
+        def strong_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[[], Any]:
+            return functools.partial(self._strong, *args[skipped:], **kwargs)
+
         if _is_async(step):
 
             @functools.wraps(step)
             async def routed_async(*args: Any, **kwargs: Any) -> Any:
                 prompt = _prompt_in(signature, args, kwargs)
                 pending = cast(Awaitable[Any], step(*args, **kwargs))
-                return await self._route_async(prompt, pending, args, kwargs)
+                return await self._route_async(prompt, pending, strong_call(args, kwargs))
 
             return cast(Callable[P, R], routed_async)
 
@@ -118,32 +125,33 @@ class EscalationPolicy:
             prompt = _prompt_in(signature, args, kwargs)
             weak = step(*args, **kwargs)
             if inspect.isawaitable(weak):
-                return self._route_async(prompt, weak, args, kwargs)
+                return self._route_async(prompt, weak, strong_call(args, kwargs))
             if _is_async(self._strong):
-                raise BadInput("The step is sync, so `strong` must be too. Or make the step async.")
+                raise BadInput(_SYNC_NEEDS_SYNC)
             decision = self._decide(prompt, weak)
             if decision.answered_by == "weak":
                 return self._serve(decision, weak)
             try:
-                strong = self._strong(*args, **kwargs)
+                strong = strong_call(args, kwargs)()
             except Exception as error:
                 return self._serve(_strong_failed(decision, error), weak)
+            if inspect.iscoroutine(strong):
+                strong.close()
+                raise BadInput(_SYNC_NEEDS_SYNC)
             return self._serve(decision, strong)
 
         return cast(Callable[P, R], routed)
 
     async def _route_async(
-        self, prompt: Prompt, pending: Awaitable[Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, prompt: Prompt, pending: Awaitable[Any], call_strong: Callable[[], Any]
     ) -> Any:
         weak = await pending
         decision = await asyncio.to_thread(self._decide, prompt, weak)
         if decision.answered_by == "weak":
             return self._serve(decision, weak)
         try:
-            if _is_async(self._strong):
-                strong = self._strong(*args, **kwargs)
-            else:
-                strong = await asyncio.to_thread(self._strong, *args, **kwargs)
+            is_async = _is_async(self._strong)
+            strong = call_strong() if is_async else await asyncio.to_thread(call_strong)
             if inspect.isawaitable(strong):
                 strong = await strong
         except Exception as error:
@@ -174,6 +182,10 @@ def _strong_failed(decision: Decision, error: Exception) -> Decision:
 def _is_async(function: Callable[..., Any]) -> bool:
     candidates = (function, inspect.unwrap(function), type(function).__call__)
     return any(inspect.iscoroutinefunction(candidate) for candidate in candidates)
+
+
+def _takes_self(function: Callable[..., Any]) -> bool:
+    return next(iter(inspect.signature(function).parameters), None) in ("self", "cls")
 
 
 def _prompt_in(signature: inspect.Signature, args: tuple[Any, ...], kwargs: Any) -> Prompt:

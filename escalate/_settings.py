@@ -65,6 +65,25 @@ class ModelSettings(Settings):
     batch_size: int = Field(default=48, ge=1)
     """Replies generated side by side, in process."""
 
+    @field_validator("extra_body")
+    @classmethod
+    def _adds_only(cls, body: dict[str, Any]) -> dict[str, Any]:
+        if taken := body.keys() & {"model", "messages", "tools", "n", "seed", "stream"}:
+            raise ValueError(f"Escalate sets {', '.join(sorted(taken))} itself, so leave that out")
+        return body
+
+    @property
+    def reply_limit(self) -> int:
+        """The most tokens that a request allows one reply. 0 if it sets no limit."""
+        names = {"max_tokens", "max_completion_tokens"}
+        limits = [self.extra_body.get(name) for name in names - set(self.omit)]
+        limits.append(None if names & set(self.omit) else self.max_tokens)
+        return max((limit for limit in limits if isinstance(limit, int)), default=0)
+
+    @property
+    def can_be_greedy(self) -> bool:
+        return not self.is_function and "temperature" not in [*self.omit, *self.extra_body]
+
     @property
     def is_function(self) -> bool:
         return self.url is None and names_code(self.model)

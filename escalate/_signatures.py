@@ -3,7 +3,7 @@
 from typing import Any
 
 from escalate._actions import parse_action
-from escalate._messages import Message, Prompt, Tool, function_of, text_of
+from escalate._messages import Message, Prompt, Tool, function_of, parameters_of, text_of
 
 # Every prompt opens alike, so that a prefix cache reads this once.
 _OPENING: list[Message] = [
@@ -66,11 +66,10 @@ def _as_text(message: Message) -> Message:
 
 def _signature(tool: Tool) -> str:
     function = function_of(tool)
-    schema = function.get("parameters") or {}
-    required = schema.get("required") or ()
+    properties, required = parameters_of(function)
     parameters = ", ".join(
         f"{name}: {_annotation(spec)}{'' if name in required else ' = ...'}"
-        for name, spec in (schema.get("properties") or {}).items()
+        for name, spec in properties.items()
     )
     description = " ".join(str(function.get("description") or "").split())
     return f"{function.get('name')}({parameters})" + (f"  # {description}" if description else "")

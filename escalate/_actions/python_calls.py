@@ -22,10 +22,12 @@ class RawCall(NamedTuple):
 
 # Tools have parameters called `from` and `class`. They are renamed for the parse and back after.
 _RENAMED = "_escalate_keyword_"
-_STRING = r"""(?:"{3}.*?(?:"{3}|\Z)|'{3}.*?(?:'{3}|\Z)|"(?:\\.|[^"\\])*+"?|'(?:\\.|[^'\\])*+'?)"""
+STRING = r"""(?:"{3}.*?(?:"{3}|\Z)|'{3}.*?(?:'{3}|\Z)|"(?:\\.|[^"\\])*+"?|'(?:\\.|[^'\\])*+'?)"""
 _KEYWORD = "|".join(keyword.kwlist)
 _STRING_OR_KEYWORD = re.compile(
-    rf"{_STRING}|(?<=\.)({_KEYWORD})\b|\b({_KEYWORD})(?=\s*=(?!=)|\.[A-Za-z_])", re.DOTALL
+    rf"(?<!\w)(?P<format>[rR]?[fFtT][rR]?)(?=['\"])|{STRING}"
+    rf"|(?<=\.)({_KEYWORD})\b|\b({_KEYWORD})(?=\s*=(?!=)|\.[A-Za-z_])",
+    re.DOTALL,
 )
 _JSON_WORDS = {"true": True, "false": False, "null": None}
 _ARITHMETIC: dict[type[ast.operator], Callable[[Any, Any], Any]] = {
@@ -65,11 +67,17 @@ def read_python_literal(text: str) -> Any:
 
 
 def _parse(text: str) -> list[ast.stmt]:
-    renamed = _STRING_OR_KEYWORD.sub(lambda m: _RENAMED + m[0] if m.lastindex else m[0], text)
     try:
-        return ast.parse(renamed, _FILE_NAME).body
+        return ast.parse(_STRING_OR_KEYWORD.sub(_rename, text), _FILE_NAME).body
     except (SyntaxError, ValueError, MemoryError) as error:
         raise Malformed("not valid Python or JSON") from error
+
+
+def _rename(token: re.Match[str]) -> str:
+    if token["format"]:
+        # Refused here, because Python takes quadratic time to parse one.
+        raise Malformed("an argument is not a literal")
+    return _RENAMED + token[0] if token.lastindex else token[0]
 
 
 def _call(node: ast.expr) -> RawCall:
@@ -102,7 +110,7 @@ def _value(node: ast.expr | None) -> Any:
         case ast.Name(id=word):
             # A bare word is a string without its quotes, as BFCL reads it.
             return _JSON_WORDS.get(word, word)
-        case ast.Subscript(value=ast.Name(), slice=ast.Constant()):
+        case ast.Subscript(value=ast.Name(), slice=ast.Constant(value=str())):
             return ast.unparse(node)  # So is `data["sales"]`.
         case ast.List(elts=items) | ast.Tuple(elts=items):
             return [_value(item) for item in items]
@@ -110,16 +118,20 @@ def _value(node: ast.expr | None) -> Any:
             return {_key(key): _value(value) for key, value in zip(keys, values, strict=True)}
         case ast.UnaryOp(op=ast.USub() | ast.UAdd() as sign, operand=operand):
             return -_number(operand) if isinstance(sign, ast.USub) else _number(operand)
+        case ast.BinOp(ast.BinOp(op=ast.Sub()), ast.Sub()) | ast.BinOp(
+            ast.BinOp(op=ast.Div()), ast.Div()
+        ):
+            raise Malformed("a date has no quotes")
         case ast.BinOp(left=left, op=op, right=right) if type(op) in _ARITHMETIC:
             return _calculate(_number(left), op, _number(right))
     raise Malformed("an argument is not a literal")
 
 
-def _key(node: ast.expr | None) -> Any:
+def _key(node: ast.expr | None) -> str:
     key = _value(node)
     if isinstance(key, list | dict):
         raise Malformed("a key is not a string or a number")
-    return key
+    return str(key)
 
 
 def _number(node: ast.expr) -> int | float:

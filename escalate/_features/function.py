@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from escalate._completion import Completion, Features, FeatureSpec
+from escalate._errors import RequestFailed
 from escalate._messages import Message, Prompt, Tool
 
 FeatureFunction = Callable[[list[Message], list[Tool] | None, Message], tuple[ArrayLike, ArrayLike]]
@@ -19,11 +20,16 @@ class FunctionFeatures:
         self.spec = FeatureSpec("function", name, pooling="")
 
     def read(self, prompt: Prompt, completion: Completion) -> Features:
-        pairs = [
-            self._function(prompt.messages, prompt.tools, reply.message)
-            for reply in completion.replies
-        ]
-        return Features(
-            np.asarray(pairs[0][0], dtype=np.float32),
-            np.asarray([reply for _, reply in pairs], dtype=np.float32),
-        )
+        try:
+            pairs = [
+                self._function(prompt.messages, prompt.tools, reply.message)
+                for reply in completion.replies
+            ]
+            return Features(
+                np.asarray(pairs[0][0], dtype=np.float32),
+                np.asarray([reply for _, reply in pairs], dtype=np.float32),
+            )
+        except Exception as error:
+            raise RequestFailed(
+                f"{self.spec.model} gave no pair of vectors: {type(error).__name__}: {error}"
+            ) from error

@@ -1,5 +1,6 @@
 """The three kinds of model: an endpoint, a model in process, and a plain function."""
 
+import time
 from typing import TYPE_CHECKING
 
 from escalate._completion import Model
@@ -7,16 +8,17 @@ from escalate._errors import needs_extra
 from escalate._imports import import_named
 from escalate._models.endpoint import EndpointModel
 from escalate._models.function import FunctionModel
+from escalate._models.server import Pause
 from escalate._settings import Layer, ModelSettings
 
 if TYPE_CHECKING:
     from escalate._local.model import LocalModel
 
 
-def open_model(settings: ModelSettings, role: str) -> Model:
+def open_model(settings: ModelSettings, role: str, pause: Pause = time.sleep) -> Model:
     """The model that `settings` describe. `role` is `weak` or `strong`."""
     if settings.url:
-        return EndpointModel(settings, role)
+        return EndpointModel(settings, role, pause)
     if settings.is_function:
         return FunctionModel(import_named(settings.model), settings.model)
     return open_local(settings)

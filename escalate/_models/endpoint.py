@@ -1,6 +1,7 @@
 """A model behind an OpenAI-compatible endpoint."""
 
 import re
+import time
 from functools import cached_property
 from typing import Any
 
@@ -8,7 +9,7 @@ import httpx2
 
 from escalate._completion import Completion, as_completion
 from escalate._messages import Prompt
-from escalate._models.server import Refused, Server
+from escalate._models.server import Pause, Refused, Server
 from escalate._settings import ModelSettings
 from escalate._signatures import with_signatures
 
@@ -30,15 +31,17 @@ def chat_fields(prompt: Prompt, settings: ModelSettings) -> dict[str, Any]:
     return {"model": settings.model, "messages": shown.messages, **tools}
 
 
-def server_for(settings: ModelSettings, role: str) -> Server:
+def server_for(settings: ModelSettings, role: str, pause: Pause = time.sleep) -> Server:
     assert settings.url
-    return Server(settings.url, role, settings.timeout, settings.attempts, settings.api_key_env)
+    return Server(
+        settings.url, role, settings.timeout, settings.attempts, settings.api_key_env, pause
+    )
 
 
 class EndpointModel:
-    def __init__(self, settings: ModelSettings, role: str) -> None:
+    def __init__(self, settings: ModelSettings, role: str, pause: Pause) -> None:
         self._settings = settings
-        self._server = server_for(settings, role)
+        self._server = server_for(settings, role, pause)
         self._supports_n = settings.supports_n
 
     @cached_property
@@ -79,7 +82,7 @@ class EndpointModel:
         def read(response: httpx2.Response) -> Completion:
             if not (result := response.json())["choices"]:
                 raise ValueError("no choices")
-            return as_completion(result, prompt, settings.max_tokens)
+            return as_completion(result, prompt, settings.reply_limit)
 
         sent = {key: value for key, value in body.items() if key not in settings.omit}
         return self._server.post("/chat/completions", sent, read)

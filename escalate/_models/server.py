@@ -14,6 +14,8 @@ import tenacity
 from escalate._errors import BadInput, GaveUp, RequestFailed, Unavailable, suggestion
 
 T = TypeVar("T")
+Pause = Callable[[float], None]
+"""Waits between attempts. It may raise, to call the request off."""
 
 MAX_RETRY_AFTER = 900.0
 _LISTING_TIMEOUT = 15.0
@@ -35,8 +37,15 @@ class _Garbled(Exception):
 
 class Server:
     def __init__(
-        self, url: str, role: str, timeout: float, attempts: int, key_env: str | None = None
+        self,
+        url: str,
+        role: str,
+        timeout: float,
+        attempts: int,
+        key_env: str | None = None,
+        pause: Pause = time.sleep,
     ) -> None:
+        self._pause = pause
         self.url = url
         self.role = role
         self.host = urlsplit(url).hostname or ""
@@ -68,7 +77,7 @@ class Server:
             return _decoded(response, lambda r: {card["id"]: card for card in r.json()["data"]})
 
         try:
-            return _retrying(min(self._attempts, 3))(fetch)
+            return _retrying(min(self._attempts, 3), self._pause)(fetch)
         except (openai.APIError, _Garbled) as error:
             raise self._unavailable(error) from None
 
@@ -89,7 +98,7 @@ class Server:
             return _decoded(self._client.post(path, body=body, cast_to=httpx2.Response), read)
 
         try:
-            return _retrying(self._attempts)(send)
+            return _retrying(self._attempts, self._pause)(send)
         except (openai.APIError, _Garbled) as error:
             status = getattr(error, "status_code", None)
             if status in (401, 402, 403, 404) or _out_of_credit(error):
@@ -128,7 +137,7 @@ def _decoded(response: httpx2.Response, read: Callable[[httpx2.Response], T]) ->
         raise _Garbled("its reply is not in the shape of OpenAI's API") from error
 
 
-def _retrying(attempts: int) -> tenacity.Retrying:
+def _retrying(attempts: int, pause: Pause) -> tenacity.Retrying:
     return tenacity.Retrying(
         retry=tenacity.retry_if_exception(
             lambda error: _passing(error) and _retry_after(error) <= MAX_RETRY_AFTER
@@ -137,6 +146,7 @@ def _retrying(attempts: int) -> tenacity.Retrying:
             _retry_after(state.outcome and state.outcome.exception()) or _backoff(state)
         ),
         stop=tenacity.stop_after_attempt(attempts),
+        sleep=pause,
         reraise=True,
     )
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import vault
 from commands import Project, point
+from fake_server import error, serving
 
 from escalate import calibrate_budget
 from escalate._router_file import read_router
@@ -73,9 +74,9 @@ def test_random_is_rolled_out_at_the_realised_rate(runs):
 def test_the_weak_model_acts_alone_first_and_test_tasks_are_never_labelled(runs):
     project = runs[1]
     acted = set(project.query("SELECT phase, side, sample FROM steps"))
-    assert acted == {(1, "weak", 0), (2, "weak", 2), (2, "strong", -1)}
+    assert acted == {(1, "weak", 0), (2, "weak", 2), (2, "strong", 2)}
     labelled = "SELECT DISTINCT split FROM splits JOIN states ON task = scenario JOIN replies "
-    labelled += "ON key = state WHERE side = 'strong' AND sample >= 0 ORDER BY 1"
+    labelled += "ON key = state WHERE side = 'strong' AND sample = 1 ORDER BY 1"
     assert project.query(labelled) == [("train",), ("validation",)]
     # Halls score about 0, which the paper's schedule escalates half of the time.
     halls = project.query("SELECT side FROM steps WHERE phase = 2 AND position < 4")
@@ -108,6 +109,16 @@ def test_collection_resumes_in_the_middle_of_an_episode(small, tmp_path):
     assert vault.calls["strong"] == total and small.query(STEPS) == undisturbed.query(STEPS)
 
 
+def test_an_endpoint_acts_greedily_and_its_faults_do_not_skew_tau(small):
+    with serving("large", lambda body, rng: vault.strong(body["messages"], None)) as server:
+        strong = ("strong.model=large", f"strong.url={server.url}", "strong.attempts=1")
+        small("collect", *strong, "collect.phases=1")
+        server.fault = lambda body: error(429, "slow down")
+        assert "would skew tau" in small("fit", *strong, "collect.phases=1", ok=False)
+    assert server.requests[-1]["temperature"] == 0
+    assert not (small.out / "router.safetensors").exists()
+
+
 def test_the_schedule_can_be_swapped(small):
     small("collect", "collect.schedule=vault:always")
     assert small.query("SELECT DISTINCT side FROM steps WHERE phase = 2") == [("strong",)]
@@ -135,13 +146,15 @@ def test_an_episode_that_fails_is_a_listed_failure(small):
     failed = [failure for failure in report["failures"] if failure["stage"] == "strong"]
     assert report["strong"] == 0 and len(failed) == report["tasks"] > 0
     assert "collect.max_steps" in failed[0]["error"]
+    assert "calibrating corrected" in {failure["stage"] for failure in report["failures"]}
 
 
-def test_no_sample_acts_twice_when_a_state_repeats(small, monkeypatch):
+@pytest.mark.parametrize("escalated", [False, True])
+def test_no_sample_acts_twice_when_a_state_repeats(small, monkeypatch, escalated):
     monkeypatch.setattr(vault.Walk, "step", lambda self, reply: "")
     job = read_job(str(small.job), ["collect.max_steps=5"])
     with open_run(job, vault.Vault(), small.out) as run:
         task = run.splits.train[0]
-        episodes = [play(run, task, attempt, lambda t: t.step(False)) for attempt in range(3)]
+        episodes = [play(run, task, attempt, lambda t: t.step(escalated)) for attempt in range(3)]
     steps = [step for episode in episodes for step in episode.steps]
     assert len({step.state for step in steps}) == 1 and len({step.sample for step in steps}) == 15

@@ -136,6 +136,37 @@ def test_a_failing_task_is_recorded_counted_and_tried_again(project, weak_server
     assert (project.report["failures"], project.report["weak"]) == ([], 0.5)
 
 
+def test_tasks_that_always_fail_do_not_block_the_rest(project, strong_server):
+    poison = [quiz.question(number) for number in range(0, 80, 3)]
+    strong_server.fault = lambda body: error(500, "oops") if body["messages"] in poison else None
+    for _ in range(2):
+        project("run", "strong.attempts=1")
+        assert len(project.report["failures"]) == 27
+
+
+def test_the_cap_allows_for_a_limit_in_the_extra_body(project, strong_server):
+    capped = ("collect.max_strong_tokens=9000", "strong.omit=['max_tokens']")
+    assert "cannot be kept" in project("collect", *capped, ok=False)
+    roomy = "strong.extra_body.max_completion_tokens=4000"
+    assert "could pass the cap" in project("collect", *capped, roomy, ok=False)
+    assert strong_server.requests == []
+
+
+def test_ctrl_c_calls_off_retries(project, strong_server):
+    strong_server.fault = lambda body: error(429, "slow down", {"Retry-After": "600"})
+    process = start(project, strong_server, 4)
+    process.send_signal(signal.SIGINT)
+    process.communicate(timeout=120)
+    assert len(strong_server.requests) == 4
+
+
+def test_an_edited_feature_function_is_asked_again(project, monkeypatch):
+    project("run", "tasks.limit=8")
+    monkeypatch.setattr(quiz, "features", lambda *_: ([1.0] * 5, [2.0] * 5))
+    assert "escalate fit" in project("eval", "tasks.limit=8", ok=False)
+    assert project.query("SELECT DISTINCT length(vector) FROM features") == [(20,)]
+
+
 def test_a_server_that_keeps_failing_ends_the_run(project, strong_server):
     strong_server.fault = lambda body: error(500, "engine dead")
     assert "tasks in a row failed" in project("run", "strong.attempts=1", ok=False)

@@ -97,6 +97,8 @@ def test_a_bad_job_file(tmp_path, content, words):
         ("weak.model=quiz:weak_reply", "no hidden states"),
         ("equivalence=quiz:absent", "Could not load 'quiz:absent'"),
         ("equivalence=efect", "Did you mean 'effect'"),
+        ("tasks.path=~nobody-here/a", "home folder"),
+        ("weak.extra_body.n=3", "Escalate sets n"),
         ("weak", "key=value"),
     ],
 )

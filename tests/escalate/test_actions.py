@@ -52,6 +52,13 @@ def structured(arguments, content=None):
         f"I will call this:\n[{PYTHON_CALL}]",
         f"I will call [{PYTHON_CALL}].",
         f"[{JSON_CALL}]",
+        f"Sure: {JSON_CALL}",
+        f"Thought: it's time.\nAction: {PYTHON_CALL}",
+        f"1. `{PYTHON_CALL}`",
+        f"[{PYTHON_CALL}] That should do it.",
+        f"```python\n    {PYTHON_CALL}\n```",
+        f"<function=rail.book>{ARGUMENTS}</function>",
+        f"[TOOL_CALLS]rail_book[ARGS]{ARGUMENTS}",
         f'<|python_tag|>{{"name": "rail.book", "parameters": {ARGUMENTS}}}',
         json.dumps([{"rail_book": ARGUMENTS}]),
         json.dumps([{"rail.book": json.loads(ARGUMENTS)}]),
@@ -107,6 +114,10 @@ def test_two_tools_that_differ_only_by_a_dot_stay_apart():
         "I could use rail.book(to, seats), but I need a date.",
         "Try:\n```python\nprint(2 + 2)\n```",
         "<think>[rail.book()]</think>No.",
+        "[rail.book help](https://example.org) shows nothing.",
+        "rail.book(to) needs a place. Which one?",
+        'Add this:\n```json\n{"command": "npx", "args": ["-y"]}\n```',
+        'Try:\n```python\nprint("hi", end="")\n[round(x, ndigits=1) for x in xs]\n```',
     ],
 )
 def test_every_reply_without_a_call_is_one_action(reply):
@@ -132,6 +143,15 @@ def test_every_reply_without_a_call_is_one_action(reply):
         structured(ARGUMENTS, "<tool_call>{"),
         {"choices": [{"message": {"content": "Well, I"}, "finish_reason": "length"}]},
         "<think>I am still",
+        f'```\n[{PYTHON_CALL}]\n```\n<tool_call>{{"name": "rm", "arguments": {{</tool_call>',
+        f'<tool_call>{JSON_CALL}</tool_call>{{"name": "rail.book", "arguments": {{"t',
+        f"First [rail.book(to=] then\n[{PYTHON_CALL}]",
+        JSON_CALL + ', "flexible": true}',
+        "[rail.book(to=2024-10-15)]",
+        '[rail.book(to=f"{a}")]',
+        "[rail.book(to=x[0x" + "f" * 5000 + "])]",
+        '{"a' * 100_000,
+        {"choices": [{"delta": {}}]},
         '[rail.book("Oslo", to="Rome")]',
         "[rail.book(1, 2, 3, 4, 5)]",
         "[rail.book(**options)]",
@@ -148,6 +168,19 @@ def test_an_invalid_reply_equals_nothing(reply):
     action = parse(reply)
     assert not same_action(action, action)
     assert not same_action(action, parse("No."))
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "First [cd(to='a')] then\n[rail.book(to='</think>')]",
+        "Sure.\n[cd(to='a'), rail.book(to='</think>')]",
+        "cd(to='a'); rail.book(to='</think>')",
+        "```python\n  cd(to='a')\n  rail.book(to='</think>')\n```",
+    ],
+)
+def test_no_call_of_several_is_dropped(reply):
+    assert [call.arguments["to"] for call in parse(reply).calls] == ["a", "</think>"]
 
 
 def test_nothing_runs(tmp_path):

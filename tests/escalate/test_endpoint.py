@@ -17,8 +17,10 @@ PROMPT = Prompt(question(2), TOOLS)
 pytestmark = pytest.mark.usefixtures("no_backoff")
 
 
-def model_at(server, **settings):
-    return open_model(ModelSettings(**{"model": "small", "url": server.url} | settings), "weak")
+def model_at(server, pause=time.sleep, **settings):
+    return open_model(
+        ModelSettings(**{"model": "small", "url": server.url} | settings), "weak", pause
+    )
 
 
 def fail_first(server, *faults):
@@ -67,6 +69,13 @@ def test_passing_faults_are_retried(weak_server):
     assert len(weak_server.requests) == 6
 
 
+def test_a_filtered_choice_is_invalid_and_the_others_are_kept(weak_server):
+    choices = [{"message": {"content": "Hi"}}, {"finish_reason": "content_filter"}]
+    fail_first(weak_server, (200, {"choices": choices}, {}))
+    replies = model_at(weak_server).sample(PROMPT, 2, 1).replies
+    assert [reply.cut_off for reply in replies] == [False, True] and len(weak_server.requests) == 1
+
+
 def test_retries_come_to_an_end(weak_server):
     weak_server.fault = lambda body: error(503, "busy")
     with pytest.raises(GaveUp, match="busy"):
@@ -75,12 +84,11 @@ def test_retries_come_to_an_end(weak_server):
 
 
 @pytest.mark.parametrize("as_date", [False, True])
-def test_retry_after_is_obeyed(weak_server, monkeypatch, as_date):
+def test_retry_after_is_obeyed(weak_server, as_date):
     waits = []
-    monkeypatch.setattr("tenacity.nap.time", type("Clock", (), {"sleep": waits.append}))
     header = formatdate(time.time() + 120, usegmt=True) if as_date else "120"
     fail_first(weak_server, error(429, "slow down", {"Retry-After": header}))
-    model_at(weak_server).sample(PROMPT, 2, 1)
+    model_at(weak_server, waits.append).sample(PROMPT, 2, 1)
     assert waits == [pytest.approx(120, abs=10)]
 
 

@@ -101,7 +101,7 @@ def test_the_weak_reply_is_served_when_another_part_fails(load, part, caplog):
     assert policy.wrap(weak_step)(HARD) == weak_step(HARD)
     decision = policy.last_decision
     assert (decision.answered_by, decision.reason) == ("weak", f"{part}_failed")
-    assert isinstance(decision.error, ConnectionError) and "down" in caplog.text
+    assert "down" in str(decision.error) and "down" in caplog.text
 
 
 def test_a_failing_callback_loses_no_reply(load):
@@ -151,12 +151,13 @@ def test_async_steps(load, strong, reason):
     assert asyncio.run(both()) == [(False, "kept"), (reason == "escalated", reason)]
 
 
-def test_a_sync_step_cannot_have_an_async_strong_side(load):
+@pytest.mark.parametrize("strong", [async_strong, lambda messages: async_strong(messages)])
+def test_a_sync_step_cannot_have_an_async_strong_side(load, strong):
     with pytest.raises(BadInput, match="sync"):
-        load(strong=async_strong).wrap(weak_step)(HARD)
+        load(strong=strong).wrap(weak_step)(HARD)
 
 
-def test_methods_and_bare_argument_lists_can_be_wrapped(load):
+def test_methods_and_bare_argument_lists_can_be_wrapped(load, strong):
     seen = []
 
     def features(messages, tools, reply):
@@ -174,6 +175,7 @@ def test_methods_and_bare_argument_lists_can_be_wrapped(load):
     policy.wrap(lambda *args: weak_step(*args))(HARD, quiz.TOOLS)
     policy.wrap(lambda **kwargs: weak_step(**kwargs))(tools=quiz.TOOLS, messages=HARD)
     assert seen == [(HARD, quiz.TOOLS)] * 3
+    assert strong.calls[0] == ((HARD, quiz.TOOLS), {})
 
 
 def test_the_sdk_s_own_objects_pass_through_and_name_their_model(load, weak_server):
