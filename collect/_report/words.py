@@ -39,6 +39,9 @@ def summary(report: dict[str, Any]) -> str:
         ),
         report["verdict"],
     ]
+    for side, model in report["models"].items():
+        if model["is_function"]:
+            lines.append(f"The {side} side is the Python function {model['name']}.")
     if report["failures"]:
         lines.append(f"Failed episodes: {len(report['failures'])}. The report lists them.")
     if report["not_collected"]:

@@ -3,14 +3,12 @@
 import weakref
 from typing import Any, TypeVar
 
+import httpx2
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from escalate._errors import BadInput, RequestFailed, Unavailable, needs_extra
+from escalate._errors import BadInput, RequestFailed, Unavailable
 from escalate.envs._webshop.actions import ShopAction
 from escalate.envs._webshop.backend import Screen
-
-with needs_extra("webshop"):
-    import httpx2
 
 T = TypeVar("T")
 
