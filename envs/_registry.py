@@ -15,6 +15,7 @@ BUNDLED = {
     "bfcl": "escalate.envs._bfcl.multi_turn:BfclMultiTurn",
     "bfcl_single_turn": "escalate.envs._bfcl.single_turn:BfclSingleTurn",
     "jsonl": "escalate.envs._jsonl:JsonlTasks",
+    "recorded": "escalate.envs._recorded:Recorded",
     "webshop": "escalate.envs._webshop.environment:WebShop",
 }
 

@@ -1,10 +1,13 @@
 """Reads a JSON Lines file that a user wrote, and says where it is wrong."""
 
+import gzip
 import json
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TextIO, TypeVar
 
 from escalate._errors import BadInput
 
@@ -12,26 +15,60 @@ T = TypeVar("T")
 
 MAX_LINE = 16 * 1024**2
 MAX_DEPTH = 64
+MAX_UNPACKED = 2 * 1024**3
 
 
 def read_json_lines(path: Path, read: Callable[[dict[str, Any]], T]) -> list[T]:
     """`read` of each row, whose keys are lower-cased. Its `BadInput` gains the line number."""
     results = []
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            for number, line in enumerate(iter(partial(file.readline, MAX_LINE + 1), ""), 1):
-                try:
-                    results += [read(_row(line))] if line.strip() else []
-                except BadInput as error:
-                    end = "" if str(error).endswith((".", "?")) else "."
-                    raise BadInput(f"{path}, line {number}: {error}{end}") from None
-    except UnicodeDecodeError:
-        raise BadInput(f"{path} is not UTF-8 text. Unpack it, or save it as UTF-8.") from None
-    except OSError as error:
-        raise BadInput(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    for number, line in enumerate(_lines(path), 1):
+        with _located(f"{path}, line {number}"):
+            results += [read(_row(line))] if line.strip() else []
     if not results:
         raise BadInput(f"{path} is empty. It should hold one JSON object on each line.")
     return results
+
+
+def _lines(path: Path) -> Iterator[str]:
+    size = 0
+    with _text(path) as file:
+        for line in iter(partial(file.readline, MAX_LINE + 1), ""):
+            size += len(line)
+            if size > MAX_UNPACKED and _is_packed(path):
+                raise BadInput(
+                    f"{path} unpacks to over {MAX_UNPACKED:,} characters. "
+                    "If that is as it should be, unpack it and name the result."
+                )
+            yield line
+
+
+def _is_packed(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
+@contextmanager
+def _text(path: Path) -> Iterator[TextIO]:
+    try:
+        with (gzip.open if _is_packed(path) else open)(path, "rt", encoding="utf-8-sig") as file:
+            yield file
+    except UnicodeDecodeError:
+        raise BadInput(f"{path} is not UTF-8 text. Unpack it, or save it as UTF-8.") from None
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise BadInput(
+            f"{path} is not a whole gzip file. Fetch it again, or if it is already unpacked, "
+            "take .gz off its name."
+        ) from None
+    except OSError as error:
+        raise BadInput(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+
+
+@contextmanager
+def _located(place: str) -> Iterator[None]:
+    try:
+        yield
+    except BadInput as error:
+        end = "" if str(error).endswith((".", "?")) else "."
+        raise BadInput(f"{place}: {error}{end}") from None
 
 
 def _row(line: str) -> dict[str, Any]:
