@@ -9,9 +9,15 @@ from escalate._messages import Message, Prompt
 class SingleTurn(Episode):
     """Shows one prompt and takes one reply. Without `is_correct`, there is no verdict."""
 
-    def __init__(self, prompt: Prompt, is_correct: Callable[[Message], bool] | None = None) -> None:
+    def __init__(
+        self,
+        prompt: Prompt,
+        is_correct: Callable[[Message], bool] | None = None,
+        effect: Callable[[Message], str | None] | None = None,
+    ) -> None:
         self._prompt = prompt
         self._is_correct = is_correct
+        self._effect = effect
         self._reply: Message | None = None
 
     def prompt(self) -> Prompt | None:
@@ -20,6 +26,9 @@ class SingleTurn(Episode):
     def step(self, reply: Message) -> str:
         self._reply = reply
         return ""
+
+    def effect(self, reply: Message) -> str | None:
+        return self._effect(reply) if self._effect else super().effect(reply)
 
     def outcome(self) -> Outcome | None:
         if self._is_correct is None:

@@ -1,0 +1,33 @@
+"""Finds the part of a reply that answers: the text after its reasoning, and its fenced code."""
+
+import re
+from collections.abc import Container
+
+from escalate._messages import Message, text_of
+
+MAX_CHARACTERS = 200_000
+
+_REASONING_START = re.compile(r"\s*<(?:think|thinking|reasoning)>")
+_REASONING_END = re.compile(r"</(?:think|thinking|reasoning)>")
+_FENCE = re.compile(r"```[ \t]*+([\w+-]*+)[ \t]*\n(.*?)(?:```|\Z)", re.DOTALL)
+
+
+def answer_text(reply: Message) -> str:
+    """What follows any reasoning. Empty if the reasoning never ends, or the rest is too long."""
+    text = _REASONING_END.split(text_of(reply))[-1]
+    if len(text) > MAX_CHARACTERS or _REASONING_START.match(text):
+        return ""
+    return text.replace("\r\n", "\n").encode(errors="replace").decode()
+
+
+def fenced(text: str, languages: Container[str]) -> list[str]:
+    """The Markdown code blocks that are marked as one of `languages`, or not at all."""
+    blocks = []
+    for match in _FENCE.finditer(text):
+        language, code = match[1].lower(), match[2]
+        # A block inside a list is indented along with its fence.
+        before = text[text.rfind("\n", 0, match.start()) + 1 : match.start()]
+        indent = before if before.isspace() else ""
+        if code.strip() and (not language or language in languages):
+            blocks.append("\n".join(line.removeprefix(indent) for line in code.split("\n")))
+    return blocks

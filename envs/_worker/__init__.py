@@ -1,0 +1,1 @@
+"""Helper processes, for work on model text that may not end or may fill memory."""

@@ -1,0 +1,86 @@
+import gzip
+import json
+
+import pyarrow
+import pytest
+from pyarrow import parquet
+
+from escalate._errors import BadInput
+from escalate.envs import _rows
+from escalate.envs._rows import read_json_lines, read_rows, text_at
+
+ROWS = [{"Name": "é"}, {"Name": "b"}]
+LINES = "".join(json.dumps(row) + "\n" for row in ROWS).encode()
+ARRAY = json.dumps(ROWS, indent=4).encode()
+
+
+def as_parquet(rows):
+    sink = pyarrow.BufferOutputStream()
+    parquet.write_table(pyarrow.Table.from_pylist(rows), sink)
+    return sink.getvalue().to_pybytes()
+
+
+def names(folder, file, content):
+    (folder / file).write_bytes(content)
+    return read_rows(folder / file, lambda row: text_at(row, "name"), ["name"])
+
+
+@pytest.mark.parametrize(
+    ("file", "content"),
+    [
+        ("a.jsonl", LINES),
+        ("a.json", LINES),
+        ("a.jsonl.gz", gzip.compress(LINES)),
+        ("a.json", b"\xef\xbb\xbf\r\n" + ARRAY),
+        ("a.JSON.GZ", gzip.compress(ARRAY)),
+        ("a.parquet", as_parquet([row | {"other": b"\xff"} for row in ROWS])),
+    ],
+    ids=range(6),
+)
+def test_every_form_gives_the_same_rows(tmp_path, file, content):
+    assert names(tmp_path, file, content) == ["é", "b"]
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "words"),
+    [
+        ("a.jsonl.gz", LINES, "take .gz off"),
+        ("a.jsonl.gz", gzip.compress(LINES)[:-9], "not a whole gzip file"),
+        ("a.jsonl", gzip.compress(LINES), "Unpack it"),
+        ("a.json", ARRAY[:-1], "not a valid JSON array"),
+        ("a.json", b"[" * 100_000, "not a valid JSON array"),
+        ("a.json", b"[]", "has no rows"),
+        ("a.json", b'[{"name": "a"}, 3]', "row 2: each row should be"),
+        ("a.json", b'[{"name": "\\ud83d"}]', "row 1: .*surrogate"),
+        ("a.json", b'[{"title": "a"}]', r"row 1: `name` is missing \(the row has title\)"),
+        ("a.parquet", b"version https://git-lfs", "Git LFS"),
+        ("a.parquet", as_parquet([{"title": "a"}]), "`name` is missing"),
+        ("a.parquet", as_parquet([{"name": 3}]), "should be text"),
+    ],
+    ids=range(12),
+)
+def test_a_bad_file_is_explained(tmp_path, file, content, words):
+    with pytest.raises(BadInput, match=words):
+        names(tmp_path, file, content)
+
+
+@pytest.mark.parametrize(
+    ("limit", "file", "content"),
+    [
+        ("MAX_LINE", "a.jsonl.gz", gzip.compress(b"x" * 50_000)),
+        ("MAX_UNPACKED", "a.jsonl.gz", gzip.compress(b"\n" * 50_000)),
+        ("MAX_ARRAY", "a.json.gz", gzip.compress(b"[" + b" " * 50_000 + b"]")),
+        ("MAX_UNPACKED", "a.parquet", as_parquet([{"name": "x" * 100}] * 500)),
+    ],
+    ids=range(4),
+)
+def test_limits_hold_after_decompression(tmp_path, monkeypatch, limit, file, content):
+    monkeypatch.setattr(_rows, limit, 10_000)
+    assert len(content) < 10_000
+    with pytest.raises(BadInput, match="over 10,000"):
+        names(tmp_path, file, content)
+
+
+def test_json_lines_alone_may_be_gzipped(tmp_path):
+    (tmp_path / "a.gz").write_bytes(gzip.compress(LINES))
+    assert read_json_lines(tmp_path / "a.gz", dict) == [{"name": "é"}, {"name": "b"}]
