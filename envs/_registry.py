@@ -12,10 +12,13 @@ from escalate._imports import import_named, names_code
 from escalate._validation import explain
 
 BUNDLED = {
+    "acecode": "escalate.envs._code.environment:AceCode",
     "bfcl": "escalate.envs._bfcl.multi_turn:BfclMultiTurn",
     "bfcl_single_turn": "escalate.envs._bfcl.single_turn:BfclSingleTurn",
     "jsonl": "escalate.envs._jsonl:JsonlTasks",
+    "math": "escalate.envs._math.environment:Math",
     "recorded": "escalate.envs._recorded:Recorded",
+    "spider": "escalate.envs._spider.environment:Spider",
     "webshop": "escalate.envs._webshop.environment:WebShop",
 }
 

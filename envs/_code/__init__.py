@@ -1,0 +1,1 @@
+"""AceCode, MBPP and HumanEval: programs, compared by what they do in a sandbox."""

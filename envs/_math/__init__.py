@@ -1,0 +1,1 @@
+"""MATH-500: competition problems, compared by their final answers."""

@@ -1,0 +1,1 @@
+"""Spider: questions about databases, compared by what their queries return."""
