@@ -6,19 +6,18 @@ from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 
-from escalate._environment import Task
+from escalate._environment import Recording, Task
 from escalate._errors import BadInput
 from escalate._imports import import_named
-from escalate._router import DisagreementRouter
 from escalate.collect._dataset import labelled_states, load_dataset
 from escalate.collect._episode import Played, Turn, play, play_all, state_of
 from escalate.collect._job import SIDES
 from escalate.collect._progress import console
-from escalate.collect._rollouts import score_of
 from escalate.collect._run import Run
 from escalate.collect._splits import shuffled
 from escalate.collect._state import Step
-from escalate.collect._training import train
+from escalate.collect._step_scores import Scoring, by_router
+from escalate.collect._training import Lesson, train
 
 Schedule = Callable[[float, int], float]
 
@@ -39,12 +38,13 @@ def collect(run: Run) -> None:
         ended = run.store.episodes(phase)
         todo = [t for t in tasks if ended.get(t.id, "") is not None or not _is_done(run, phase, t)]
         if todo:
-            router = _router_before(run, phase) if phase > 1 else None
+            score_of = _scoring_before(run, phase) if phase > 1 else None
             title = f"Collecting, phase {phase}" if len(run.phases) > 1 else "Collecting"
-            play_one = partial(_collect_one, run, phase, router, schedule)
+            play_one = partial(_collect_one, run, phase, score_of, schedule)
             failed_before = {task for task, error in ended.items() if error}
             _report_failures(run, play_all(run, title, todo, play_one, failed_before))
-    _warn_of_sameness(run)
+    if not isinstance(run.environment, Recording):
+        _warn_of_sameness(run)
 
 
 def _is_done(run: Run, phase: int, task: Task) -> bool:
@@ -57,13 +57,13 @@ def _is_done(run: Run, phase: int, task: Task) -> bool:
     return all(map(run.labeller.is_labelled, keys))
 
 
-def _router_before(run: Run, phase: int) -> DisagreementRouter:
+def _scoring_before(run: Run, phase: int) -> Scoring:
     data = load_dataset(run, run.splits.train + run.splits.validation, range(1, phase))
-    return train(data, run.job, data.of(run.splits.validation))[0]
+    return by_router(run, train("corrected", data, Lesson.of(run, data))[0])
 
 
 def _collect_one(
-    run: Run, phase: int, router: DisagreementRouter | None, schedule: Schedule, task: Task
+    run: Run, phase: int, score_of: Scoring | None, schedule: Schedule, task: Task
 ) -> list[Played]:
     recorded = run.store.steps(phase, task.id)
 
@@ -73,7 +73,7 @@ def _collect_one(
         if turn.position < len(recorded) and recorded[turn.position].state == turn.state.key:
             return recorded[turn.position]
         del recorded[turn.position :]
-        chance = schedule(score_of(run, router, "corrected", turn), phase) if router else 0
+        chance = schedule(score_of(turn), phase) if score_of else 0
         step = turn.step(escalated=turn.luck < chance)
         run.store.put_step(phase, task.id, turn.position, step)
         return step

@@ -6,21 +6,22 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from escalate._completion import Features, Floats
+from escalate._completion import Floats
 from escalate._environment import Task
 from escalate._errors import BadInput, RequestFailed
+from escalate._scorer import Parts
+from escalate.collect._progress import console
 from escalate.collect._run import Run
 from escalate.collect._splits import scenario_of
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """One entry for each distinct state. `replies` and `d` have a second axis of weak samples."""
+    """One entry for each distinct state. `parts` and `d` have a second axis of weak samples."""
 
     keys: list[str]
     tasks: list[Task]
-    prompts: Floats
-    replies: Floats
+    parts: Parts
     d: Floats
     g: Floats
 
@@ -31,8 +32,8 @@ class Dataset:
     def where(self, chosen: NDArray[np.bool_]) -> "Dataset":
         rows = np.flatnonzero(chosen)
         keys, tasks = [self.keys[i] for i in rows], [self.tasks[i] for i in rows]
-        arrays = (self.prompts, self.replies, self.d, self.g)
-        return Dataset(keys, tasks, *(array[rows] for array in arrays))
+        parts = {name: values[rows] for name, values in self.parts.items()}
+        return Dataset(keys, tasks, parts, self.d[rows], self.g[rows])
 
     def of(self, tasks: Sequence[Task]) -> NDArray[np.bool_]:
         """Which states belong to these tasks."""
@@ -55,24 +56,25 @@ def load_dataset(run: Run, tasks: Sequence[Task], phases: Sequence[int]) -> Data
     """Targets are made afresh from raw replies. Features are computed if they are missing."""
     states = labelled_states(run, tasks, phases)
     if not states:
-        raise BadInput(
-            f"{run.folder} holds no labelled state for these tasks and settings. "
-            "Run `escalate collect` with the same job first."
-        )
+        raise nothing_labelled(run)
 
-    def read(key: str) -> Features:
+    def read(key: str) -> Parts:
         try:
-            return run.sampler.features(key, range(run.job.weak.samples))
+            return run.sampler.parts(run.store.state(key), range(run.job.weak.samples))
         except RequestFailed as error:
             raise BadInput(f"No features for task {states[key].id}: {error}") from error
 
-    features = run.map("Reading features", read, list(states))
+    found = run.map("Reading features", read, list(states))
+    common = [name for name in found[0] if all(name in state for state in found)]
+    if run.job.weak.logprobs and run.job.weak.url and "logprobs" not in common:
+        console.print("Warning: some weak replies came without logprobs, so none are used.")
+    parts = {name: np.array([state[name] for state in found]) for name in common}
     d, g = zip(*map(run.labeller.targets, states), strict=True)
-    return Dataset(
-        list(states),
-        list(states.values()),
-        np.array([state.prompt for state in features]),
-        np.array([state.replies for state in features]),
-        np.array(d),
-        np.array(g),
+    return Dataset(list(states), list(states.values()), parts, np.array(d), np.array(g))
+
+
+def nothing_labelled(run: Run) -> BadInput:
+    return BadInput(
+        f"{run.folder} holds no labelled state for these tasks and settings. "
+        "Run `escalate collect` with the same job first."
     )

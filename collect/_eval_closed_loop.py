@@ -7,13 +7,29 @@ import numpy as np
 
 from escalate._completion import Floats
 from escalate._errors import BadInput
-from escalate._router import NEVER, DisagreementRouter
-from escalate.collect._episode import Turn
-from escalate.collect._results import CurvePoint, Estimate, Failure, Point, Results, SignalResult
-from escalate.collect._rollouts import above, calibrate_in_closed_loop, roll_out
+from escalate._method import escalates
+from escalate._router import NEVER
+from escalate._scorer import Scorer
+from escalate.collect._comparison import Measured, Trial, compare
+from escalate.collect._costs import Costs
+from escalate.collect._dataset import Dataset
+from escalate.collect._episode import Played, Turn
+from escalate.collect._results import (
+    CurvePoint,
+    Estimate,
+    Failure,
+    Results,
+    RoutedEpisode,
+    RoutedStep,
+)
+from escalate.collect._rollouts import calibrate_in_closed_loop, roll_out
 from escalate.collect._run import Run
+from escalate.collect._signals import SIGNALS, SignalName
 from escalate.collect._splits import scenario_of
-from escalate.collect._statistics import Bootstrap, apgr, interval
+from escalate.collect._state import Step
+from escalate.collect._statistics import Bootstrap, Curve
+from escalate.collect._step_scores import Scoring, by_clusters, by_entropy, by_f_d, by_router
+from escalate.collect._training import Lesson, train
 
 
 @dataclass(frozen=True)
@@ -23,22 +39,72 @@ class _Arm:
     success: Floats
     strong_steps: Floats
     steps: Floats
+    cost: float
 
     def share(self, weights: Floats) -> float:
         return float(self.strong_steps @ weights) / max(float(self.steps @ weights), 1)
 
-    def rate(self, weights: Floats) -> float:
-        return float(np.average(self.success, weights=weights))
+    @property
+    def realized(self) -> float:
+        return self.share(np.ones(len(self.steps)))
 
 
-@dataclass
+class _Noting:
+    """The rule for one threshold, which keeps what it saw for the report's browser."""
+
+    def __init__(self, score_of: Scoring, tau: float) -> None:
+        self._score_of, self._tau = score_of, tau
+        self._steps: dict[Step, RoutedStep] = {}
+
+    def __call__(self, turn: Turn) -> bool:
+        score = self._score_of(turn)
+        escalated = bool(escalates(score, self._tau))
+        self._steps[turn.step(escalated)] = RoutedStep(
+            turn.state.key, turn.sample, turn.strong_sample, score, self._tau, escalated
+        )
+        return escalated
+
+    def episode(self, played: Played) -> RoutedEpisode:
+        steps = [self._steps[step] for step in played.steps]
+        return RoutedEpisode(played.task.id, _succeeded(played), steps, played.failure)
+
+
 class _Bench:
-    run: Run
-    bootstrap: Bootstrap
-    failures: list[Failure]
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        attempts = range(run.job.eval.rollouts)
+        scenarios = [scenario_of(task) for task in run.splits.test for _ in attempts]
+        self.bootstrap = Bootstrap(scenarios, run.job.seed)
+        self.failures: list[Failure] = []
+        self.routed: list[RoutedEpisode] = []
+        self.weak = self._arm(self._play("weak", _by_chance(0)), 0)
+        self.strong = self._arm(self._play("strong", _by_chance(1)), 0)
 
-    def arm(self, name: str, rule: Callable[[Turn], bool]) -> _Arm:
-        run = self.run
+    def measure(
+        self, signal: SignalName, score_of: Scoring, taus: dict[float, float]
+    ) -> tuple[Measured, Measured]:
+        """The signal at each budget, and random at each share that it realised."""
+        read = SIGNALS[signal].weak_samples(self._run.job.weak.samples)
+        arms, randoms, trials, random_trials = [], [], [], []
+        for budget, tau in taus.items():
+            name, noted = f"{signal}-{budget:g}", _Noting(score_of, tau)
+            episodes = self._play(name, noted)
+            if (signal, budget) == (self._run.job.fit.signal, self._run.job.budget):
+                self.routed = list(map(noted.episode, episodes))
+            arm = self._arm(episodes, read)
+            random = self._arm(self._play(f"random-beside-{name}", _by_chance(arm.realized)), 0)
+            arms.append(arm)
+            randoms.append(random)
+            trials.append(self._trial(budget, tau, arm, random))
+            random_trials.append(self._trial(budget, None, random, None))
+        chance = self._curve(randoms)
+        return (
+            Measured(self._curve(arms), chance, trials, self._line(arms)),
+            Measured(chance, chance, random_trials, self._line(randoms)),
+        )
+
+    def _play(self, name: str, rule: Callable[[Turn], bool]) -> list[Played]:
+        run = self._run
         episodes = roll_out(run, f"Testing {name}", run.splits.test, rule)
         if any(episode.outcome is None and not episode.failure for episode in episodes):
             raise BadInput(
@@ -49,79 +115,106 @@ class _Bench:
         run.environment.export(
             run.folder / "export" / name, {e.task.id: e.replies for e in first_attempts}
         )
+        return episodes
+
+    def _arm(self, episodes: list[Played], weak_samples: int) -> _Arm:
+        steps = [step for episode in episodes for step in episode.steps]
+        costs = Costs.at(self._run, [step.state for step in steps])
+        sent = [step.side == "strong" for step in steps]
         return _Arm(
-            np.array([bool(e.outcome and e.outcome.success) for e in episodes], dtype=np.float64),
+            np.array([_succeeded(episode) for episode in episodes], dtype=np.float64),
             np.array([sum(step.side == "strong" for step in e.steps) for e in episodes]),
             np.array([len(episode.steps) for episode in episodes]),
+            np.where(sent, costs.escalated(weak_samples), costs.kept(weak_samples)).sum()
+            / len(episodes),
         )
 
-    def difference(self, a: _Arm, b: _Arm) -> Estimate:
-        return Estimate(*self.bootstrap.rate(lambda w: a.rate(w) - b.rate(w), least=-1))
+    def _trial(self, budget: float, tau: float | None, arm: _Arm, random: _Arm | None) -> Trial:
+        total, mean = self.bootstrap.total, self.bootstrap.mean
+        share = total(arm.strong_steps) / np.maximum(total(arm.steps), 1)
+        by_chance = mean(random.success) if random else None
+        return Trial(budget, tau, share, mean(arm.success), arm.cost, by_chance)
 
-    def point(self, budget: float, arm: _Arm, tau: float | None, random: _Arm | None) -> Point:
-        over_random = self.difference(arm, random) if random else None
-        success = self.bootstrap.success(arm.success)
-        return Point(budget, _realized(arm), *success, tau, over_random)
+    def _curve(self, arms: list[_Arm]) -> Curve:
+        """Straight lines through the arms, from all weak to all strong."""
+        successes = np.array([arm.success for arm in (self.weak, *arms, self.strong)])
 
-    def area(self, arms: list[_Arm]) -> Floats:
-        """APGR under straight lines through the arms, from all weak to all strong."""
-
-        def figure(weights: Floats) -> float:
-            shares = np.array([0, *(arm.share(weights) for arm in arms[1:-1]), 1])
+        def corners(weights: Floats) -> tuple[Floats, Floats]:
+            shares = np.array([0, *(arm.share(weights) for arm in arms), 1])
             order = np.argsort(shares, kind="stable")
-            return apgr(shares[order], np.array([arm.rate(weights) for arm in arms])[order])
+            return shares[order], successes[order] @ weights / weights.sum()
 
-        return self.bootstrap.apply(figure)
+        return self.bootstrap.curve(corners)
 
-    def result(self, arms: list[_Arm], random: list[_Arm], points: list[Point]) -> SignalResult:
-        area = self.area(arms)
-        curve = [
-            CurvePoint(_realized(arm), *self.bootstrap.success(arm.success))
-            for arm in sorted(arms, key=_realized)
+    def _line(self, arms: list[_Arm]) -> list[CurvePoint]:
+        rate, mean = self.bootstrap.rate, self.bootstrap.mean
+        return [
+            CurvePoint(arm.realized, *rate(mean(arm.success)), arm.cost)
+            for arm in sorted([self.weak, *arms, self.strong], key=lambda arm: arm.realized)
         ]
-        over_random = Estimate.of(area - self.area(random))
-        return SignalResult(Estimate.of(area).value, *interval(area), over_random, points, curve)
 
 
-def evaluate_closed_loop(run: Run, router: DisagreementRouter) -> Results:
+def evaluate_closed_loop(
+    run: Run, saved: Scorer, fitted_on: Dataset
+) -> tuple[Results, list[RoutedEpisode]]:
     job = run.job
-    raw, failures = calibrate_in_closed_loop(run, router, "raw")
-    thresholds = {
-        "corrected": {budget: router.tau(budget) for budget in job.budgets},
-        "raw": {budget: raw[budget] if budget else NEVER for budget in job.budgets},
-    }
-    scenarios = [scenario_of(task) for task in run.splits.test for _ in range(job.eval.rollouts)]
-    bench = _Bench(run, Bootstrap(scenarios, job.seed), failures)
-    weak, strong = bench.arm("weak", _by_chance(0)), bench.arm("strong", _by_chance(1))
+    scorings = _scorings(run, saved, fitted_on)
+    thresholds: dict[SignalName, dict[float, float]] = {}
+    failures: list[Failure] = []
+    for signal, score_of in scorings.items():
+        if signal == job.fit.signal:
+            thresholds[signal] = {budget: saved.router.tau(budget) for budget in job.budgets}
+        else:
+            found, failed = calibrate_in_closed_loop(run, signal, score_of)
+            thresholds[signal] = {b: found[b] if b else NEVER for b in job.budgets}
+            failures += failed
 
-    signals = {}
-    for signal, taus in thresholds.items():
-        arms, randoms, points = [], [], []
-        for budget, tau in taus.items():
-            arm = bench.arm(f"{signal}-{budget:g}", above(run, router, signal, tau))
-            random = bench.arm(f"random-beside-{signal}-{budget:g}", _by_chance(_realized(arm)))
-            arms.append(arm)
-            randoms.append(random)
-            points.append(bench.point(budget, arm, tau, random))
-        baseline = [weak, *randoms, strong]
-        signals[signal] = bench.result([weak, *arms, strong], baseline, points)
-        if signal == "corrected":
-            points = [bench.point(b, arm, None, None) for b, arm in zip(taus, randoms, strict=True)]
-            shown_random = bench.result(baseline, baseline, points)
-    return Results(
+    bench = _Bench(run)
+    measured: dict[SignalName, Measured] = {}
+    for signal, score_of in scorings.items():
+        measured[signal], random = bench.measure(signal, score_of, thresholds[signal])
+        if signal == job.fit.signal:
+            measured["random"] = random
+    gap = bench.bootstrap.mean(bench.strong.success - bench.weak.success)
+    results = Results(
         metric="success",
         tasks=len(run.splits.test),
-        weak=float(weak.success.mean()),
-        strong=float(strong.success.mean()),
-        gap=bench.difference(strong, weak),
-        signals=signals | {"random": shown_random},
-        failures=bench.failures,
+        weak=float(bench.weak.success.mean()),
+        strong=float(bench.strong.success.mean()),
+        gap=Estimate(*bench.bootstrap.rate(gap, least=-1)),
+        weak_cost=bench.weak.cost,
+        strong_cost=bench.strong.cost,
+        signals=compare(measured, bench.bootstrap, job.weak.samples),
+        failures=failures + bench.failures,
     )
+    return results, bench.routed
+
+
+def _scorings(run: Run, saved: Scorer, data: Dataset) -> dict[SignalName, Scoring]:
+    """Each signal buys rollouts of its own, so the baselines are tested only on request."""
+    job = run.job
+    if asked := [name for name in job.eval.signals or () if SIGNALS[name].reference]:
+        raise BadInput(
+            f"`{asked[0]}` needs a verdict for each reply, which only single-turn tasks have. "
+            "Take it out of eval.signals."
+        )
+    scorers = {job.fit.signal: saved}
+    if "corrected" not in scorers:
+        scorers["corrected"] = train("corrected", data, Lesson.of(run, data))[0]
+    scorings: dict[SignalName, Scoring] = {n: by_router(run, s) for n, s in scorers.items()}
+    if job.wants("raw"):
+        scorings["raw"] = by_f_d(run, scorers["corrected"])
+    if job.wants("entropy", unasked=False):
+        scorings["entropy"] = by_entropy(run)
+    for name in ("self_consistency", "semantic_entropy"):
+        if job.wants(name, unasked=False):
+            scorings[name] = by_clusters(run, name)
+    return scorings
 
 
 def _by_chance(chance: float) -> Callable[[Turn], bool]:
     return lambda turn: turn.luck < chance
 
 
-def _realized(arm: _Arm) -> float:
-    return arm.share(np.ones(len(arm.steps)))
+def _succeeded(episode: Played) -> bool:
+    return bool(episode.outcome and episode.outcome.success)

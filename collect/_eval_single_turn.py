@@ -1,162 +1,181 @@
 """Evaluates single-turn tasks by re-ranking stored replies, which is exact for one step."""
 
-from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from escalate._completion import Floats
-from escalate._environment import Task
 from escalate._method import calibrate_budget, escalates
-from escalate._router import NEVER, DisagreementRouter
-from escalate.collect._dataset import Dataset, load_dataset
-from escalate.collect._job import SIDES
-from escalate.collect._results import CurvePoint, Estimate, Point, Results, SignalResult
+from escalate._router import NEVER
+from escalate._scorer import Scorer
+from escalate.collect._baselines import scores_when_serving, selections
+from escalate.collect._comparison import Measured, Trial, compare
+from escalate.collect._costs import Costs
+from escalate.collect._dataset import Dataset, load_dataset, nothing_labelled
+from escalate.collect._held_out import Fold, Scored, scored_folds
+from escalate.collect._results import (
+    CurvePoint,
+    Estimate,
+    Results,
+    RoutedEpisode,
+    RoutedStep,
+    Selection,
+)
 from escalate.collect._run import Run
-from escalate.collect._splits import folds_of, scenario_of
-from escalate.collect._statistics import Bootstrap, Ranking, apgr, interval
-from escalate.collect._training import SIGNALS, Predictions, train
+from escalate.collect._signals import SIGNALS, SignalName
+from escalate.collect._splits import scenario_of
+from escalate.collect._statistics import SHARES, Bootstrap, Curve, Ranking
+from escalate.collect._verdicts import Verdicts, judge
 
-_SHARES = np.linspace(0, 1, 21)
-
-
-@dataclass(frozen=True)
-class _Fold:
-    """Test tasks, predicted by a router that saw none of them, and that router's validation."""
-
-    rows: NDArray[np.intp]
-    test: Predictions
-    validation: Predictions
+_DRAWN = range(0, len(SHARES), 5)
 
 
-def evaluate_single_turn(run: Run, router: DisagreementRouter, fitted_on: Dataset) -> Results:
-    if run.splits.cross_validated:
-        candidates, data, folds = run.splits.train, fitted_on, list(_refitted(run, fitted_on))
-    else:
-        candidates, data = run.splits.test, load_dataset(run, run.splits.test, run.phases)
-        held = fitted_on.where(fitted_on.of(run.splits.validation))
-        test, validation = (Predictions.by(router, d.prompts, d.replies) for d in (data, held))
-        folds = [_Fold(np.arange(len(data.keys)), test, validation)]
+def evaluate_single_turn(
+    run: Run, saved: Scorer, fitted_on: Dataset
+) -> tuple[Results, list[RoutedEpisode]]:
+    job, splits = run.job, run.splits
+    data = fitted_on if splits.cross_validated else load_dataset(run, run.labelled_tasks, [1])
+    candidates = splits.test or splits.train
+    if not data.of(candidates).any():
+        raise nothing_labelled(run)
+    verdicts = judge(run, data)
+    folds = scored_folds(run, data, verdicts, saved)
+    rows = np.concatenate([fold.test.rows for fold in folds])
 
     ended, labelled = run.store.episodes(1), set(data.tasks)
     failed = [task for task in candidates if ended.get(task.id) and task not in labelled]
-    verdicts = _correctness(run, data)
     # The strong model agrees with itself only 1 - g of the time, so that is the curve's top.
-    weak, strong = verdicts or (1 - data.d, 1 - data.g)
-    # A task that failed has no score and is wrong for every signal at every budget.
+    success = (verdicts or Verdicts(1 - data.d, 1 - data.g[:, None])).at(rows)
+    tasks = [data.tasks[row] for row in rows] + failed
     table = _Table(
-        np.pad(weak, [(0, len(failed)), (0, 0)]),
-        np.pad(strong, (0, len(failed))),
-        len(data.keys),
-        Bootstrap([scenario_of(task) for task in data.tasks + failed], run.job.seed),
+        folds,
+        success.weak,
+        success.strong.mean(axis=1),
+        Costs.at(run, [data.keys[row] for row in rows]),
+        len(failed),
+        Bootstrap([scenario_of(task) for task in tasks], job.seed),
     )
-    signals = {name: table.signal(name, folds, run.job.budgets) for name in SIGNALS}
-    signals["random"] = table.random(run.job.budgets)
-    gain = table.strong - table.weak.mean(axis=1)
-    return Results(
+    names = [name for name in SIGNALS if name in folds[0].test.scores and job.wants(name)]
+    chance = table.curve("random")
+    measured = {
+        name: table.measure(name, job.budgets, job.weak.samples, chance)
+        for name in [*names, "random"]
+    }
+    weak, strong = table.mean(table.weak.mean(axis=1)), table.mean(table.strong)
+    results = Results(
         metric="accuracy" if verdicts else "agreement",
-        tasks=len(table.strong),
-        weak=float(table.weak.mean()),
-        strong=float(table.strong.mean()),
-        gap=Estimate(*table.bootstrap.rate(lambda w: np.average(gain, weights=w), least=-1)),
-        signals=signals,
+        tasks=len(tasks),
+        weak=float(weak[0]),
+        strong=float(strong[0]),
+        gap=Estimate(*table.bootstrap.rate(strong - weak, least=-1)),
+        weak_cost=float(table.mean(table.costs.kept(1))[0]),
+        strong_cost=float(table.mean(table.costs.strong)[0]),
+        signals=compare(measured, table.bootstrap, job.weak.samples),
+        selection=_selection_rules(table, names, job.budget),
     )
 
-
-def _refitted(run: Run, data: Dataset) -> Iterator[_Fold]:
-    """For each fold, a router whose probes, penalties and thresholds come from the others."""
-    folds = np.array(folds_of(data.scenarios, run.job.seed))
-    for fold in np.unique(folds):
-        router, validation = train(data.where(folds != fold), run.job)
-        test = data.where(folds == fold)
-        predictions = Predictions.by(router, test.prompts, test.replies)
-        yield _Fold(np.flatnonzero(folds == fold), predictions, validation)
-
-
-def _correctness(run: Run, data: Dataset) -> tuple[Floats, Floats] | None:
-    """Each weak sample's verdict and the strong samples' mean, if the tasks have answers."""
-    weak, strong = (
-        np.array(
-            [
-                [_is_correct(run, task, reply.message) for reply in run.labeller.replies(key, side)]
-                for key, task in zip(data.keys, data.tasks, strict=True)
-            ],
-            dtype=np.float64,
-        )
-        for side in SIDES
-    )
-    return None if np.isnan(weak).any() else (weak, strong.mean(axis=1))
-
-
-def _is_correct(run: Run, task: Task, reply: dict[str, object]) -> bool | None:
-    with closing(run.environment.start(task)) as episode:
-        episode.step(reply)
-        outcome = episode.outcome()
-    return outcome.success if outcome else None
+    scores, taus = table.scores(job.fit.signal)[:, 0], table.taus(job.fit.signal, job.budget)
+    episodes = []
+    for place, row in enumerate(rows):
+        escalated = bool(escalates(scores[place], taus[place]))
+        step = RoutedStep(data.keys[row], 0, 0, float(scores[place]), taus[place], escalated)
+        served = success.strong if escalated else success.weak
+        correct = bool(served[place, 0]) if verdicts else None
+        episodes.append(RoutedEpisode(data.tasks[row].id, correct, [step]))
+    episodes += [RoutedEpisode(task.id, False, [], ended[task.id]) for task in failed]
+    return results, episodes
 
 
 @dataclass(frozen=True)
 class _Table:
-    """Verdicts by task. The first `decided` tasks have scores, and the rest failed."""
+    """The test states, fold after fold. A failed task is wrong for every signal and budget."""
 
+    folds: list[Fold]
     weak: Floats
     strong: Floats
-    decided: int
+    costs: Costs
+    failed: int
     bootstrap: Bootstrap
 
-    def signal(self, name: str, folds: list[_Fold], budgets: list[float]) -> SignalResult:
-        scores = np.full(self.weak.shape, np.nan)
-        for fold in folds:
-            scores[fold.rows] = fold.test.scores(name)
-        points = []
-        for budget in budgets:
-            taus = np.full((len(scores), 1), NEVER)
-            for fold in folds if budget else ():
-                taus[fold.rows] = calibrate_budget(fold.validation.scores(name), budget)
-            tau = float(taus[0, 0]) if len(folds) == 1 else None
-            points.append(self._point(budget, escalates(scores, taus).astype(np.float64), tau))
-        return self._result(scores, points)
+    def scores(self, name: SignalName) -> Floats:
+        if name == "random":
+            return np.zeros_like(self.weak)  # One tie gives the expectation over all choices.
+        return np.concatenate([fold.test.scores[name] for fold in self.folds])
 
-    def random(self, budgets: list[float]) -> SignalResult:
-        """The expectation over all random choices, which is what one tied score gives."""
-        scores = np.full(self.weak.shape, np.nan)
-        scores[: self.decided] = 0
-        points = [self._point(b, np.where(np.isnan(scores), 0, b), None) for b in budgets]
-        return self._result(scores, [replace(point, over_random=None) for point in points])
-
-    def _point(self, budget: float, escalated: Floats, tau: float | None) -> Point:
-        gain = self.strong[:, None] - self.weak
-        won, possible, share = ((escalated * gain).mean(1), gain.mean(1), escalated.mean(1))
-
-        def over_random(weights: Floats) -> float:
-            realized = (share @ weights) / max(weights[: self.decided].sum(), 1)
-            return float(np.average(won - realized * possible, weights=weights))
-
-        return Point(
-            budget,
-            float(share[: self.decided].mean()),
-            *self.bootstrap.success(self.weak.mean(axis=1) + won),
-            tau,
-            Estimate(*self.bootstrap.rate(over_random, least=-1)),
-        )
-
-    def _result(self, scores: Floats, points: list[Point]) -> SignalResult:
-        ranking = Ranking(scores, self.weak, self.strong)
-
-        def figures(weights: Floats) -> Floats:
-            shares, successes = ranking.curve(weights)
-            chance = apgr(shares[[0, -1]], successes[[0, -1]])
-            return np.append(
-                np.interp(_SHARES, shares, successes), [apgr(shares, successes), chance]
-            )
-
-        *heights, area, chance = self.bootstrap.apply(figures).T
-        curve = [
-            CurvePoint(float(share), float(draws[0]), *np.quantile(draws[1:], [0.025, 0.975]))
-            for share, draws in zip(_SHARES, heights, strict=True)
+    def taus(self, name: SignalName, budget: float) -> list[float]:
+        return [
+            tau
+            for fold in self.folds
+            for tau in [calibrate_budget(fold.validation.scores[name], budget) if budget else NEVER]
+            * len(fold.test.rows)
         ]
-        return SignalResult(
-            Estimate.of(area).value, *interval(area), Estimate.of(area - chance), points, curve
-        )
+
+    def mean(self, values: Floats) -> Floats:
+        return self.bootstrap.mean(self._padded(values))
+
+    def curve(self, name: SignalName) -> Curve:
+        return self.bootstrap.curve(self._ranking(name, self.weak, self.strong).corners)
+
+    def measure(
+        self, name: SignalName, budgets: list[float], samples: int, chance: Curve
+    ) -> Measured:
+        curve = chance if name == "random" else self.curve(name)
+        read = SIGNALS[name].weak_samples(samples)
+        kept = np.broadcast_to(self.costs.kept(read)[:, None], self.weak.shape)
+        spending = self._ranking(name, kept, self.costs.escalated(read))
+        costs = np.interp(SHARES, *spending.corners(np.ones(len(kept) + self.failed)))
+        line = [
+            CurvePoint(round(SHARES[i], 2), *self.bootstrap.rate(curve.heights[:, i]), costs[i])
+            for i in _DRAWN
+        ]
+        return Measured(curve, chance, [self.trial(name, b, read) for b in budgets], line)
+
+    def trial(self, name: SignalName, budget: float, weak_samples: int) -> Trial:
+        if name == "random":
+            tau, escalated = None, np.full(self.weak.shape, budget)
+        else:
+            taus = self.taus(name, budget)
+            tau = taus[0] if len(self.folds) == 1 else None
+            escalated = escalates(self.scores(name), np.array(taus)[:, None]).astype(np.float64)
+        weak, sent = self.weak.mean(axis=1), escalated.mean(axis=1)
+        share = self.mean(sent) / np.maximum(self.mean(np.ones(len(sent))), 1e-12)
+        success = self.mean(weak + (escalated * (self.strong[:, None] - self.weak)).mean(axis=1))
+        by_chance = self.mean(weak) + share * self.mean(self.strong - weak)
+        costs = self.costs
+        paid = (1 - sent) * costs.kept(weak_samples) + sent * costs.escalated(weak_samples)
+        cost = float(self.mean(paid)[0])
+        return Trial(budget, tau, share, success, cost, None if name == "random" else by_chance)
+
+    def _ranking(self, name: SignalName, kept: Floats, escalated: Floats) -> Ranking:
+        scores = self._padded(self.scores(name), np.nan)
+        return Ranking(scores, self._padded(kept), self._padded(escalated))
+
+    def _padded(self, values: Floats, filler: float = 0) -> Floats:
+        return np.concatenate([values, np.full((self.failed, *values.shape[1:]), filler)])
+
+
+def _selection_rules(table: _Table, names: list[SignalName], budget: float) -> dict[str, Selection]:
+    """Each rule under each signal that reads replies. Every sample takes its turn as `first`."""
+    samples = table.weak.shape[1]
+
+    def summary(table: _Table, drawn: int) -> Selection:
+        points = {
+            str(name): table.trial(name, budget, max(read, drawn)).point(table.bootstrap, None)
+            for name in names
+            if (read := SIGNALS[name].weak_samples(samples))
+        }
+        alone = table.bootstrap.rate(table.mean(table.weak.mean(axis=1)))
+        return Selection(drawn, Estimate(*alone), points)
+
+    def serving(part: Scored, rule: str) -> Scored:
+        chosen = selections(part.scores, part.cluster_sizes)[rule]
+        return replace(part, scores=scores_when_serving(part.scores, chosen))
+
+    results = {"first": summary(table, 1)}
+    by_fold = [selections(fold.test.scores, fold.test.cluster_sizes) for fold in table.folds]
+    for rule in by_fold[0] if samples > 1 else ():
+        folds = [Fold(serving(f.test, rule), serving(f.validation, rule)) for f in table.folds]
+        chosen = np.concatenate([choices[rule] for choices in by_fold])
+        weak = np.take_along_axis(table.weak, chosen[:, None], axis=1)
+        results[rule] = summary(replace(table, folds=folds, weak=weak), samples)
+    return results

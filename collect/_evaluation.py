@@ -5,35 +5,41 @@ from dataclasses import asdict
 from typing import Any
 
 from escalate.collect._dataset import labelled_states
+from escalate.collect._diagnostics import diagnose
 from escalate.collect._eval_closed_loop import evaluate_closed_loop
 from escalate.collect._eval_single_turn import evaluate_single_turn
 from escalate.collect._fitting import CALIBRATION_FAILURES, fitted_router, fitting_data
 from escalate.collect._job import SIDES
-from escalate.collect._report import render_page, verdict
-from escalate.collect._results import Failure
+from escalate.collect._report import OPTIONAL_FILES, report_files, verdict
+from escalate.collect._results import Failure, RoutedEpisode
 from escalate.collect._run import Run
+from escalate.collect._splits import shuffled
+from escalate.collect._transcripts import transcripts
 
 REPORT_VERSION = 1
 
 
 def evaluate(run: Run) -> dict[str, Any]:
-    """Write `report.json` and `report.html`, and return the former."""
+    """Write the report in all its forms, and return what `report.json` holds."""
     data = fitting_data(run)
     router = fitted_router(run, data)
     if run.environment.single_turn:
-        results = evaluate_single_turn(run, router, data)
+        results, episodes = evaluate_single_turn(run, router, data)
         protocol = "cross-validation" if run.splits.cross_validated else "holdout"
     else:
-        results, protocol = evaluate_closed_loop(run, router), "closed loop"
+        (results, episodes), protocol = evaluate_closed_loop(run, router, data), "closed loop"
 
     job, failures = run.job, _collection_failures(run)
     reached = {task.id for task in labelled_states(run, run.labelled_tasks, [1]).values()}
     reached |= {failure.task for failure in failures}
     failures += [Failure(**failure) for failure in run.store.note(CALIBRATION_FAILURES) or ()]
-    report = {
+    report: dict[str, Any] = {
         "format_version": REPORT_VERSION,
-        "verdict": verdict(results),
+        "verdict": "",
+        "signal": job.fit.signal,
+        "budget": job.budget,
         **asdict(results),
+        **asdict(diagnose(run, data)),
         "failures": [asdict(failure) for failure in failures + results.failures],
         "not_collected": len(run.labelled_tasks) - len(reached),
         "protocol": protocol,
@@ -43,15 +49,27 @@ def evaluate(run: Run) -> dict[str, Any]:
         "labels": {"states": len(data.keys), "mean_d": data.d.mean(), "mean_g": data.g.mean()},
         "models": {
             side: {"name": job.side(side).model, "samples": job.side(side).samples}
-            | {"is_function": job.side(side).is_function}
+            | {"is_function": job.side(side).is_function, "logprobs": job.side(side).logprobs}
             | run.store.usage(side)
             for side in SIDES
         },
     }
-    report["signals"]["default"] = report["signals"]["corrected"]
+    report["signals"]["default"] = report["signals"][job.fit.signal]
+    report["verdict"] = verdict(report)
     run.write("report.json", json.dumps(report, indent=2, allow_nan=False).encode())
-    run.write("report.html", render_page(report).encode())
+    _write_page(run, report, episodes)
     return report
+
+
+def _write_page(run: Run, report: dict[str, Any], episodes: list[RoutedEpisode]) -> None:
+    # Shuffled, so that the episodes on the page are a fair sample.
+    order = {task: n for n, task in enumerate(shuffled((e.task for e in episodes), run.job.seed))}
+    told = list(transcripts(run.store, sorted(episodes, key=lambda episode: order[episode.task])))
+    files = report_files(report, told, run.job.eval.episodes)
+    for outdated in set(OPTIONAL_FILES) - files.keys():
+        (run.folder / outdated).unlink(missing_ok=True)
+    for name, content in files.items():
+        run.write(name, content)
 
 
 def _collection_failures(run: Run) -> list[Failure]:

@@ -7,13 +7,14 @@ import numpy as np
 from escalate._decision import require_model
 from escalate._errors import BadInput
 from escalate._messages import digest
-from escalate._router import DisagreementRouter
 from escalate._router_file import FILE_NAME, RouterHeader, read_router, router_bytes
+from escalate._scorer import Scorer
 from escalate._settings import ModelSettings
 from escalate.collect._dataset import Dataset, load_dataset
 from escalate.collect._rollouts import calibrate_in_closed_loop
 from escalate.collect._run import Run
-from escalate.collect._training import train
+from escalate.collect._step_scores import by_router
+from escalate.collect._training import Lesson, inputs_for, train
 
 CALIBRATION_FAILURES = "calibration failures"
 
@@ -25,16 +26,17 @@ def fitting_data(run: Run) -> Dataset:
 def fit(run: Run) -> None:
     """Write the router. Only multi-step calibration can buy a reply."""
     job, data = run.job, fitting_data(run)
-    validation = None if run.splits.cross_validated else data.of(run.splits.validation)
-    router, _ = train(data, job, validation)
+    scorer, _ = train(job.fit.signal, data, Lesson.of(run, data))
+    router = scorer.router
     if not run.environment.single_turn:
-        thresholds, failures = calibrate_in_closed_loop(run, router, "corrected")
+        thresholds, failures = calibrate_in_closed_loop(run, job.fit.signal, by_router(run, scorer))
         run.store.put_note(CALIBRATION_FAILURES, [asdict(failure) for failure in failures])
         router = replace(router, thresholds=np.array(list(thresholds.items())))
     header = RouterHeader(
         spec=run.sampler.spec,
         features=job.features,
-        weak=ModelSettings(**job.weak.model_dump(exclude={"samples"})),
+        inputs=scorer.inputs,
+        weak=ModelSettings(**job.weak.model_dump(include=set(ModelSettings.model_fields))),
         weak_names=run.store.model_names("weak"),
         budget=job.budget,
         fitted_on=_provenance(run, data),
@@ -42,17 +44,18 @@ def fit(run: Run) -> None:
     run.write(FILE_NAME, router_bytes(router, header))
 
 
-def fitted_router(run: Run, data: Dataset) -> DisagreementRouter:
+def fitted_router(run: Run, data: Dataset) -> Scorer:
     """The folder's router, if `data` is what it learned from. Any other could have seen tests."""
     router, header = read_router(run.folder)
     require_model(run.job.weak.model, [header.weak.model])
     header.spec.require(run.sampler.spec, "Run `escalate fit` to fit a router on these.")
-    if header.fitted_on != _provenance(run, data):
+    inputs = inputs_for(run.job.fit.signal, data.parts)
+    if (header.fitted_on, header.inputs) != (_provenance(run, data), inputs):
         raise BadInput(
             f"The router in {run.folder} was fitted on other tasks, labels or settings. "
             "Run `escalate fit` first."
         )
-    return router
+    return Scorer(router, inputs)
 
 
 def _provenance(run: Run, data: Dataset) -> str:
@@ -60,5 +63,5 @@ def _provenance(run: Run, data: Dataset) -> str:
     calibration = None if run.environment.single_turn else (job.budgets, job.eval.rollouts)
     validation = data.of(run.splits.validation).tolist()
     labels = (data.d.tolist(), data.g.tolist())
-    features = (data.prompts[0].tolist(), data.replies[0].tolist())
+    features = (data.parts["prompt"][0, 0].tolist(), data.parts["reply"][0].tolist())
     return digest(data.keys, labels, features, validation, job.fit.penalties, calibration)

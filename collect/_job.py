@@ -8,6 +8,7 @@ from pydantic import ConfigDict, Field, field_validator, model_validator
 from escalate._features import source_of
 from escalate._probe import PENALTIES
 from escalate._settings import FeatureSettings, ModelSettings, Settings
+from escalate.collect._signals import Learned, SignalName
 
 Side = Literal["weak", "strong"]
 SIDES: tuple[Side, ...] = ("weak", "strong")
@@ -35,12 +36,19 @@ class TaskSettings(Settings):
             raise ValueError("it starts with a home folder that does not exist") from None
 
 
-class WeakSettings(ModelSettings):
+class SideSettings(ModelSettings):
+    input_price: float = Field(default=0, ge=0)
+    """The price of a million prompt tokens, for the report."""
+    output_price: float = Field(default=0, ge=0)
+    """The price of a million reply tokens."""
+
+
+class WeakSettings(SideSettings):
     samples: int = Field(default=10, ge=1, le=1000)
     """K: replies drawn at each state."""
 
 
-class StrongSettings(ModelSettings):
+class StrongSettings(SideSettings):
     samples: int = Field(default=10, ge=2, le=1000)
     """K: replies drawn at each state. g compares them with each other."""
 
@@ -74,6 +82,8 @@ class SplitSettings(Settings):
 
 
 class FitSettings(Settings):
+    signal: Learned = "default"
+    """What the saved router scores by. `corrected` is the paper's."""
     penalties: list[Annotated[float, Field(gt=0)]] = Field(default=list(PENALTIES), min_length=1)
     """The L2 penalties that each probe chooses from, without seeing test tasks."""
 
@@ -83,6 +93,10 @@ class EvalSettings(Settings):
     """The budgets that get a point on each curve."""
     rollouts: int = Field(default=1, ge=1, le=100)
     """Independent episodes of each multi-step task, for each point."""
+    signals: list[SignalName] | None = None
+    """What to test beside the router, `corrected` and random. See `Job.wants`."""
+    episodes: int = Field(default=200, ge=0)
+    """How many test episodes the page shows."""
 
 
 class Job(Settings):
@@ -129,6 +143,11 @@ class Job(Settings):
     def budgets(self) -> list[float]:
         return sorted({*self.eval.budgets, self.budget})
 
+    def wants(self, signal: SignalName, unasked: bool = True) -> bool:
+        """Whether to test `signal`. `unasked` is the answer if the job lists none."""
+        listed = unasked if self.eval.signals is None else signal in self.eval.signals
+        return listed or signal in (self.fit.signal, "corrected", "random")
+
     def side(self, side: Side) -> WeakSettings | StrongSettings:
         return self.weak if side == "weak" else self.strong
 
@@ -157,7 +176,8 @@ IDENTITY = frozenset(
 
 RUNTIME = frozenset(
     _on_both_sides("url", "api_key_env", "supports_n", "check_listing", "timeout", "attempts")
-    | _on_both_sides("batch_size", "samples")
+    | _on_both_sides("batch_size", "samples", "logprobs", "input_price", "output_price")
+    | {"features.window", "fit.signal", "eval.signals", "eval.episodes"}
     | {"tasks.path", "tasks.url", "tasks.limit", "features.model", "features.url", "features.layer"}
     | {"collect.concurrency", "collect.max_strong_tokens", "collect.phases", "collect.max_steps"}
     | {"split.method", "fit.penalties", "eval.budgets", "eval.rollouts", "equivalence", "budget"}

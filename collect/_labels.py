@@ -1,13 +1,16 @@
 """Turns a state's stored replies into d and g. No correct answer comes near."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from escalate._completion import Floats, Reply
 from escalate._environment import Environment, Episode
-from escalate._errors import BadInput, suggestion
+from escalate._errors import BadInput, Unavailable, suggestion
 from escalate._imports import import_named, names_code
-from escalate._method import empirical_targets
+from escalate._messages import Prompt
+from escalate._method import differ, empirical_targets
+from escalate.collect._baselines import cluster_sizes
 from escalate.collect._job import SIDES, Job, Side
 from escalate.collect._progress import console
 from escalate.collect._state import State
@@ -41,10 +44,7 @@ class Labeller:
         """Store each sample's effect now, while the episode is at this state."""
         if self.equivalence == "effect" and not self.is_labelled(state.key):
             for side in SIDES:
-                effects = [
-                    None if r.cut_off else episode.effect(r.message)
-                    for r in self.replies(state.key, side)
-                ]
+                effects = _effects(episode, self.replies(state.key, side))
                 self._store.put_effects(state.key, side, dict(enumerate(effects)))
 
     def replies(self, key: str, side: Side) -> list[Reply]:
@@ -53,8 +53,28 @@ class Labeller:
 
     def targets(self, key: str) -> tuple[Floats, float]:
         weak, strong = (self._actions(key, side) for side in SIDES)
-        try:
+        with self._comparing():
             return empirical_targets(weak, strong, self._equivalent)
+
+    def weak_cluster_sizes(self, key: str) -> list[int]:
+        return self._cluster_sizes(self._actions(key, "weak"))
+
+    def cluster_sizes_now(self, state: State, episode: Episode, replies: list[Reply]) -> list[int]:
+        """The same for any replies, while the episode is at their state."""
+        if self.equivalence == "effect":
+            return self._cluster_sizes(_effects(episode, replies))
+        return self._cluster_sizes(self._parsed(state.prompt, replies))
+
+    def _cluster_sizes(self, actions: Sequence[object]) -> list[int]:
+        with self._comparing():
+            return cluster_sizes(actions, lambda a, b: differ(a, b, self._equivalent))
+
+    @contextmanager
+    def _comparing(self) -> Iterator[None]:
+        try:
+            yield
+        except Unavailable:
+            raise
         except Exception as error:
             raise BadInput(
                 f"The equivalence {self.equivalence} raised {type(error).__name__}: {error}. "
@@ -65,11 +85,14 @@ class Labeller:
         if self.equivalence == "effect":
             effects = self._store.effects(key, side)
             return [effects[sample] for sample in self._samples(side)]
-        prompt = self._store.state(key).prompt
-        return [
-            None if reply.cut_off else self._environment.action(prompt, reply.message)
-            for reply in self.replies(key, side)
-        ]
+        return self._parsed(self._store.state(key).prompt, self.replies(key, side))
+
+    def _parsed(self, prompt: Prompt, replies: list[Reply]) -> list[object]:
+        return [None if r.cut_off else self._environment.action(prompt, r.message) for r in replies]
 
     def _samples(self, side: Side) -> range:
         return range(self._job.side(side).samples)
+
+
+def _effects(episode: Episode, replies: list[Reply]) -> list[str | None]:
+    return [None if reply.cut_off else episode.effect(reply.message) for reply in replies]

@@ -31,9 +31,13 @@ class Point:
     success: float
     low: float
     high: float
-    tau: float | None = None
-    over_random: Estimate | None = None
+    tau: float | None
+    cost: float
+    """Of one task, on average, at the job's prices."""
+    over_random: Estimate | None
     """Success less that of random escalation at the same realised share."""
+    over_raw: Estimate | None
+    """Success less the height of raw's curve at the same realised share."""
 
 
 @dataclass(frozen=True)
@@ -42,16 +46,31 @@ class CurvePoint:
     success: float
     low: float
     high: float
+    cost: float
 
 
 @dataclass(frozen=True)
 class SignalResult:
+    weak_samples: int
+    reference: bool
     apgr: float | None
     apgr_low: float | None
     apgr_high: float | None
     apgr_over_random: Estimate
+    apgr_over_raw: Estimate | None
+    cpt_50: Estimate
+    cpt_80: Estimate
     points: list[Point]
     curve: list[CurvePoint]
+
+
+@dataclass(frozen=True)
+class Selection:
+    """One way to choose among weak replies: its success alone, and routed at the job's budget."""
+
+    weak_samples: int
+    weak: Estimate
+    signals: dict[str, Point]
 
 
 @dataclass(frozen=True)
@@ -69,5 +88,29 @@ class Results:
     weak: float
     strong: float
     gap: Estimate
+    weak_cost: float
+    strong_cost: float
+    """Of one task with that model alone."""
     signals: dict[str, SignalResult]
+    selection: dict[str, Selection] = field(default_factory=dict)
     failures: list[Failure] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class RoutedStep:
+    state: str
+    weak_sample: int
+    strong_sample: int
+    score: float
+    tau: float
+    escalated: bool
+
+
+@dataclass(frozen=True)
+class RoutedEpisode:
+    """A test episode under the saved router, at the job's budget."""
+
+    task: str
+    success: bool | None
+    steps: list[RoutedStep]
+    error: str | None = None

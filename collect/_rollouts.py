@@ -8,11 +8,11 @@ import numpy as np
 from escalate._environment import Task
 from escalate._errors import BadInput, GaveUp, Unavailable
 from escalate._method import escalates
-from escalate._router import NEVER, DisagreementRouter
+from escalate._router import NEVER
 from escalate.collect._episode import Played, Turn, play, play_all
 from escalate.collect._results import Failure
 from escalate.collect._run import Run
-from escalate.collect._training import Predictions
+from escalate.collect._step_scores import Scoring
 
 TOLERANCE = 0.005
 """Calibration stops once the share is this near under the budget."""
@@ -20,12 +20,6 @@ MAX_TRIALS = 8
 """Thresholds tried for one budget."""
 MAX_FAULTY = 0.1
 """The share of a trial's episodes that a server's faults may cut short."""
-
-
-def score_of(run: Run, router: DisagreementRouter, signal: str, turn: Turn) -> float:
-    run.sampler.replies(turn.state, "weak", [turn.sample])
-    features = run.sampler.features(turn.state.key, [turn.sample])
-    return float(Predictions.by(router, features.prompt, features.replies).scores(signal)[0])
 
 
 def roll_out(
@@ -40,10 +34,6 @@ def roll_out(
         ]
 
     return play_all(run, title, tasks, play_task)
-
-
-def above(run: Run, router: DisagreementRouter, signal: str, tau: float) -> Callable[[Turn], bool]:
-    return lambda turn: bool(escalates(score_of(run, router, signal, turn), tau))
 
 
 def strong_share(episodes: Sequence[Played]) -> float:
@@ -61,7 +51,7 @@ class Trial:
 
 
 def calibrate_in_closed_loop(
-    run: Run, router: DisagreementRouter, signal: str
+    run: Run, signal: str, score_of: Scoring
 ) -> tuple[dict[float, float], list[Failure]]:
     """A tau for each of the job's budgets and for 0 and 1, and the episodes that failed.
 
@@ -75,7 +65,7 @@ def calibrate_in_closed_loop(
         scores: list[float] = []
 
         def rule(turn: Turn) -> bool:
-            scores.append(score := score_of(run, router, signal, turn))
+            scores.append(score := score_of(turn))
             return bool(escalates(score, tau))
 
         title = f"Calibrating {signal} at tau {tau:.3f}"

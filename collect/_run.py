@@ -8,11 +8,12 @@ from typing import TypeVar
 
 from filelock import FileLock, Timeout
 
-from escalate._environment import Environment, Task
+from escalate._environment import Environment, Recording, Task
 from escalate._errors import BadInput
 from escalate.collect._job import SIDES, Job
 from escalate.collect._labels import Labeller
 from escalate.collect._progress import in_parallel
+from escalate.collect._recording import fitted_to, require_unchanged
 from escalate.collect._sampler import Sampler
 from escalate.collect._splits import Splits, split_tasks
 from escalate.collect._store import Store
@@ -41,14 +42,19 @@ class Run:
         test = self.splits.test if self.environment.single_turn else []
         return self.splits.train + self.splits.validation + test
 
-    def map(self, title: str, work: Callable[[T], R], items: Sequence[T]) -> list[R]:
-        return in_parallel(title, work, items, self.job.collect.concurrency, self.sampler)
+    def map(
+        self, title: str, work: Callable[[T], R], items: Sequence[T], threads: int | None = None
+    ) -> list[R]:
+        threads = threads or self.job.collect.concurrency
+        return in_parallel(title, work, items, threads, self.sampler)
 
     def write(self, name: str, content: bytes) -> None:
         """Replace a file in one move, so that no reader ever sees half of it."""
-        partial = self.folder / f".{name}.partial"
+        file = self.folder / name
+        file.parent.mkdir(exist_ok=True)
+        partial = file.with_name(f".{file.name}.partial")
         partial.write_bytes(content)
-        partial.replace(self.folder / name)
+        partial.replace(file)
 
 
 @contextmanager
@@ -67,9 +73,13 @@ def open_run(job: Job, environment: Environment, folder: Path) -> Iterator[Run]:
             ) from None
         store = stack.enter_context(closing(Store(folder)))
         _require_same_identity(job, store, folder)
+        recording = environment if isinstance(environment, Recording) else None
+        if recording:
+            job = fitted_to(recording, job, tasks)
+            require_unchanged(recording, tasks, store)
         splits = split_tasks(tasks, environment.single_turn, job, store)
         labeller = Labeller(job, environment, store)
-        sampler = Sampler(job, store)
+        sampler = Sampler(job, store, recording)
         sampler.forget_stale_features()
         yield Run(job, environment, folder, store, sampler, labeller, splits)
 

@@ -3,18 +3,21 @@
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import count, takewhile
 from typing import cast
 
 import numpy as np
 
 from escalate._completion import Completion, Features, FeatureSource, FeatureSpec, Model, Reply
+from escalate._environment import Recording
 from escalate._errors import BadInput, RequestFailed, Unavailable
 from escalate._features import open_features, source_of
 from escalate._messages import digest
 from escalate._models import open_model
+from escalate._scorer import Parts, parts_of
 from escalate.collect._job import SIDES, Job, Side
+from escalate.collect._recording import replay
 from escalate.collect._state import GREEDY, State
 from escalate.collect._store import Store
 from escalate.collect._token_cap import TokenCap
@@ -27,7 +30,8 @@ class Stopped(Unavailable):
 class Sampler:
     """Models are opened on the first miss, so a finished run needs none of them."""
 
-    def __init__(self, job: Job, store: Store) -> None:
+    def __init__(self, job: Job, store: Store, recording: Recording | None) -> None:
+        self._recording = recording
         self._job = job
         self._store = store
         bought = store.usage("strong")
@@ -37,7 +41,8 @@ class Sampler:
         self._opening = threading.RLock()
         self._source = source_of(job.features, job.weak)
         settings = (self._source, job.features.model or job.weak.model, job.features.layer)
-        self._features_name = f"features {digest(*settings)[:12]}"
+        window = [job.features.window] if job.features.window else []
+        self._features_name = f"features {digest(*settings, *window)[:12]}"
         self._feature_source: FeatureSource | None = None
         self._models: dict[Side, Model] = {}
 
@@ -60,6 +65,13 @@ class Sampler:
             self._keep_features(key, samples, self._read_features(key, samples))
             return self.features(key, samples)
         return features
+
+    def parts(self, state: State, samples: Sequence[int]) -> Parts:
+        """All that a probe could read of these weak samples."""
+        replies = self.replies(state, "weak", samples)
+        if not self._job.weak.logprobs:
+            replies = [replace(reply, confidence=None) for reply in replies]
+        return parts_of(state.prompt, replies, self.features(state.key, samples))
 
     def forget_stale_features(self) -> None:
         """A feature function keeps its name when it is edited, so ask it again what it gives."""
@@ -87,6 +99,9 @@ class Sampler:
         return FeatureSpec(**stored) if stored else self._open_features().spec
 
     def _buy(self, state: State, side: Side, first: int, n: int) -> Completion:
+        if self._recording:
+            self._open_features()
+            return replay(self._recording, state, side, first, n)
         model = self._open_models()[side]
         # vLLM gives sample i the seed + i, so one request for K equals K requests for one.
         seed = int(digest(self._job.seed, side, state.key), 16) % 2**30 + 1 + first

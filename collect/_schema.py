@@ -27,6 +27,7 @@ CREATE TABLE effects (
     PRIMARY KEY (state, side, sample)
 );
 -- Little-endian float32. Sample -1 is h(p), and the others are h(p, y) of weak samples.
+-- A model in process also fills the sources "NAME blend" and "NAME confidence".
 CREATE TABLE features (
     source TEXT NOT NULL, state TEXT NOT NULL, sample INTEGER NOT NULL, vector BLOB NOT NULL,
     PRIMARY KEY (source, state, sample)

@@ -20,6 +20,7 @@ from escalate.collect._state import State, Step
 
 FILE_NAME = "store.sqlite"
 _PROMPT = -1
+_EXTRAS = ("blend", "confidence")
 
 
 class Store:
@@ -61,6 +62,11 @@ class Store:
     def state(self, key: str) -> State:
         [(task, prompt)] = self._read("SELECT task, prompt FROM states WHERE key = ?", key)
         return State(task, Prompt(**_unpacked(prompt)))
+
+    def state_keys(self) -> dict[str, list[str]]:
+        """By task."""
+        rows = self._read("SELECT task, group_concat(key) FROM states GROUP BY task")
+        return {task: keys.split(",") for task, keys in rows}
 
     def prompt_token_ids(self, key: str) -> list[int] | None:
         [(packed,)] = self._read("SELECT token_ids FROM states WHERE key = ?", key)
@@ -106,6 +112,17 @@ class Store:
             zip(("requests", "prompt_tokens", "completion_tokens"), map(int, row), strict=True)
         )
 
+    def mean_tokens(self, key: str, side: Side) -> tuple[float, float]:
+        """The tokens in a state's prompt, and in one of its replies."""
+        [(prompt, reply)] = self._read(
+            "SELECT max(prompt_tokens), total(completion_tokens) / sum(count) FROM requests JOIN "
+            "(SELECT request, count(*) AS count FROM replies WHERE state = ? AND side = ? "
+            "GROUP BY request) ON request = id",
+            key,
+            side,
+        )
+        return prompt or 0, reply or 0
+
     def model_names(self, side: Side) -> list[str]:
         query = "SELECT DISTINCT model FROM requests WHERE side = ? AND model NOT NULL ORDER BY 1"
         return [name for (name,) in self._read(query, side)]
@@ -120,20 +137,28 @@ class Store:
 
     def features(self, source: str, key: str, samples: Sequence[int]) -> Features | None:
         """The features of these weak samples, if all are stored."""
+        if (rows := self._vectors(source, key, (_PROMPT, *samples))) is None:
+            return None
+        extras = {name: self._vectors(f"{source} {name}", key, samples) for name in _EXTRAS}
+        return Features(rows[0], rows[1:], **extras)
+
+    def _vectors(self, source: str, key: str, samples: Sequence[int]) -> Floats | None:
         query = "SELECT sample, vector FROM features WHERE source = ? AND state = ?"
         vectors = dict(self._read(query, source, key))
-        if not vectors.keys() >= {_PROMPT, *samples}:
+        if not vectors.keys() >= set(samples):
             return None
-        rows = np.array([np.frombuffer(vectors[sample], "<f4") for sample in (_PROMPT, *samples)])
-        return Features(rows[0], rows[1:])
+        return np.array([np.frombuffer(vectors[sample], "<f4") for sample in samples])
 
     def put_features(self, source: str, key: str, samples: Sequence[int], new: Features) -> None:
         # Stored vectors stay: made again in another batch, they would differ in the last bits.
-        vectors: list[Floats] = [new.prompt, *new.replies]
-        rows = [
-            (source, key, sample, vector.astype("<f4").tobytes())
-            for sample, vector in zip((_PROMPT, *samples), vectors, strict=True)
+        tables = {source: new.replies} | {f"{source} {n}": getattr(new, n) for n in _EXTRAS}
+        vectors = [(source, _PROMPT, new.prompt)] + [
+            (name, sample, vector)
+            for name, table in tables.items()
+            if table is not None
+            for sample, vector in zip(samples, table, strict=True)
         ]
+        rows = [(name, key, sample, v.astype("<f4").tobytes()) for name, sample, v in vectors]
         self._write("INSERT OR IGNORE INTO features VALUES (?, ?, ?, ?)", rows)
 
     def states_with_features(self, source: str, limit: int) -> list[str]:

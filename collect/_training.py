@@ -1,60 +1,120 @@
-"""Fits both probes to a dataset, and scores the states that they did not learn from."""
+"""Fits a signal's probes to a dataset, and scores the states that they did not learn from."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from escalate._completion import Floats
 from escalate._errors import BadInput
-from escalate._probe import ALWAYS_TRAIN, fit_probe
+from escalate._probe import ALWAYS_TRAIN, ProbabilityProbe, fit_probe, sigmoid
 from escalate._router import DisagreementRouter
+from escalate._scorer import CUES, Part, Parts, Scorer, representations
 from escalate.collect._dataset import Dataset
-from escalate.collect._job import Job
+from escalate.collect._run import Run
+from escalate.collect._signals import Learned
 from escalate.collect._splits import folds_of
+from escalate.collect._statistics import Ranking, area
 
-Signal = Callable[[Floats, Floats], Floats]
+Mask = NDArray[np.bool_]
 
-SIGNALS: dict[str, Signal] = {
-    "corrected": lambda f_d, f_g: f_d - f_g,
-    "raw": lambda f_d, f_g: f_d,
-}
+TRUST_IN_G = (1.0, 0.75, 0.5)
+"""How much of f_g's variation `default` may keep. Its errors add to those of f_d."""
 
 
 @dataclass(frozen=True)
 class Predictions:
-    """f_d for each weak sample of each state, and f_g for each state."""
+    """f_d by state and weak sample, and f_g by state and, for `default`, by sample."""
 
     f_d: Floats
     f_g: Floats
 
     @classmethod
-    def by(cls, router: DisagreementRouter, prompts: Floats, replies: Floats) -> "Predictions":
-        return cls(router.f_d.predict(replies), router.f_g.predict(prompts))
+    def by(cls, scorer: Scorer, parts: Parts) -> "Predictions":
+        for_g, for_d = representations(scorer.inputs, parts)
+        return cls(scorer.router.f_d.predict(for_d), scorer.router.f_g.predict(for_g))
 
-    def scores(self, signal: str) -> Floats:
+    @property
+    def scores(self) -> Floats:
         """A score for each weak sample, as if it were the one drawn at run time."""
-        return SIGNALS[signal](self.f_d, self.f_g[..., None])
+        return self.f_d - self.f_g
 
 
-def train(
-    data: Dataset, job: Job, validation: NDArray[np.bool_] | None = None
-) -> tuple[DisagreementRouter, Predictions]:
-    """A router, and its predictions for the `validation` states, which it does not learn from.
+@dataclass(frozen=True)
+class Lesson:
+    """Which states a probe learns from, and which choose its settings."""
 
-    Without any, it learns from all, and each state is predicted from the other folds.
-    """
-    if validation is None:
-        folds = np.array(folds_of(data.scenarios, job.seed))
-    else:
-        folds = np.where(validation, 0, ALWAYS_TRAIN)
-    if len(set(folds)) < 2:
-        raise BadInput("Too few tasks are labelled to fit and validate a router. Collect more.")
-    _, samples, width = data.replies.shape
-    f_d, held_out_d = fit_probe(
-        data.replies.reshape(-1, width), data.d.ravel(), folds.repeat(samples), job.fit.penalties
+    folds: NDArray[np.integer]
+    penalties: list[float]
+    usable: Mask
+    """States outside this are predicted as usual, and teach nothing."""
+
+    @classmethod
+    def of(cls, run: Run, data: Dataset) -> "Lesson":
+        """Under cross-validation, all states teach, and each is predicted from the other folds."""
+        if run.splits.cross_validated:
+            folds = np.array(folds_of(data.scenarios, run.job.seed))
+        else:
+            folds = np.where(data.of(run.splits.validation), 0, ALWAYS_TRAIN)
+        if len(set(folds)) < 2:
+            raise BadInput("Too few tasks are labelled to fit and validate a router. Collect more.")
+        return cls(folds, run.job.fit.penalties, np.ones(len(folds), dtype=bool))
+
+    @property
+    def held_out(self) -> Mask:
+        return np.isin(self.folds, ALWAYS_TRAIN, invert=True)
+
+    def probe(
+        self, features: Floats, targets: Floats, is_cue: Mask | None = None
+    ) -> tuple[ProbabilityProbe, Floats]:
+        """A probe, and its held-out logits. Both arguments are by state and sample."""
+        _, samples, width = features.shape
+        probe, logits = fit_probe(
+            features.reshape(-1, width),
+            np.broadcast_to(targets, features.shape[:2]).ravel(),
+            self.folds.repeat(samples),
+            self.penalties,
+            self.usable.repeat(samples),
+            is_cue,
+        )
+        return probe, logits.reshape(-1, samples)
+
+
+def inputs_for(signal: Learned, parts: Parts) -> tuple[Part, ...]:
+    """For `default`, the richest of the parts that the data have."""
+    if signal == "corrected":
+        return ()
+    states: tuple[Part, ...] = ("blend",) if "blend" in parts else ("prompt", "reply")
+    return (*states, *(cue for cue in CUES if cue in parts))
+
+
+def train(signal: Learned, data: Dataset, lesson: Lesson) -> tuple[Scorer, Predictions]:
+    """A router, and its predictions for the held-out states."""
+    inputs = inputs_for(signal, data.parts)
+    for_g, for_d = representations(inputs, data.parts)
+    is_cue = _which_are_cues(inputs, data.parts) if inputs else None
+    f_d, logits_d = lesson.probe(for_d, data.d, is_cue)
+    f_g, logits_g = lesson.probe(for_g, data.g[:, None], is_cue)
+
+    usual = float(logits_g.mean())
+    candidates = {
+        trust: Predictions(sigmoid(logits_d), sigmoid(trust * logits_g + (1 - trust) * usual))
+        for trust in (TRUST_IN_G if inputs else (1.0,))
+    }
+    d, g = data.d[lesson.held_out], data.g[lesson.held_out]
+    trust = max(
+        candidates,
+        key=lambda trust: area(*agreement(candidates[trust], d, g).corners(np.ones(len(g)))),
     )
-    f_g, held_out_g = fit_probe(data.prompts, data.g, folds, job.fit.penalties)
-    held_out = Predictions(held_out_d.reshape(-1, samples), held_out_g)
-    return DisagreementRouter(f_d, f_g, held_out.scores("corrected").ravel()), held_out
+    f_g = replace(f_g, weights=trust * f_g.weights, bias=trust * f_g.bias + (1 - trust) * usual)
+    held_out = candidates[trust]
+    return Scorer(DisagreementRouter(f_d, f_g, held_out.scores.ravel()), inputs), held_out
+
+
+def agreement(predictions: Predictions, d: Floats, g: Floats) -> Ranking:
+    """How often the served reply is the strong model's action. It needs no correct answer."""
+    return Ranking(predictions.scores, 1 - d, 1 - g)
+
+
+def _which_are_cues(inputs: tuple[Part, ...], parts: Parts) -> Mask:
+    return np.repeat([name in CUES for name in inputs], [parts[name].shape[-1] for name in inputs])

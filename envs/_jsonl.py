@@ -1,6 +1,7 @@
 """The user's own tasks: a JSON Lines file of messages and tools, with no answers."""
 
 from collections import Counter
+from collections.abc import Sequence
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -31,28 +32,28 @@ class JsonlTasks(Environment):
         return SingleTurn(self._prompts[task.id])
 
     def _add(self, row: dict[str, Any]) -> None:
-        _refuse_near_misses(row)
+        refuse_near_misses(row, _KEYS)
         prompt = Prompt(_messages(row.get("messages")), _tools(row.get("tools")))
         # Named by content, so that sorting the file or adding to it keeps the stored replies.
         content = digest(prompt.messages, prompt.tools)[:12]
         self._repeats[content] += 1
-        name = _label(row, "id") or f"{content}-{self._repeats[content]}"
+        name = label_in(row, "id") or f"{content}-{self._repeats[content]}"
         if name in self._prompts:
             raise BadInput(f"the id {name!r} is used twice. Give each task its own, or none")
         self._prompts[name] = prompt
-        self._tasks.append(Task(name, _label(row, "scenario") or content))
+        self._tasks.append(Task(name, label_in(row, "scenario") or content))
 
 
-def _refuse_near_misses(row: dict[str, Any]) -> None:
+def refuse_near_misses(row: dict[str, Any], keys: Sequence[str]) -> None:
     """Other keys are the user's own business, but a misspelt `tools` would go unnoticed."""
-    absent = [key for key in _KEYS if key not in row]
-    for key in sorted(row.keys() - set(_KEYS)):
+    absent = [key for key in keys if key not in row]
+    for key in sorted(row.keys() - set(keys)):
         spelling = "tools" if key == "functions" else key
         if meant := get_close_matches(spelling, absent, n=1, cutoff=0.8):
             raise BadInput(f"unknown key {key!r}. Did you mean {meant[0]!r}?")
 
 
-def _label(row: dict[str, Any], key: str) -> str:
+def label_in(row: dict[str, Any], key: str) -> str:
     if not isinstance(value := row.get(key), str | int | None):
         raise BadInput(f"`{key}` should be text or a whole number")
     return "" if value is None else str(value).strip()

@@ -20,7 +20,8 @@ app = typer.Typer(
 )
 
 JobName = Annotated[
-    str, typer.Argument(metavar="JOB", help="A TOML file, or quickstart, bfcl or webshop.")
+    str,
+    typer.Argument(metavar="JOB", help="A TOML file, or quickstart, bfcl, webshop or recorded."),
 ]
 Folder = Annotated[Path, typer.Option("--out", metavar="DIR", help="The run's folder.")]
 Overrides = Annotated[

@@ -7,6 +7,7 @@ from typing import Any, Literal, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from escalate._confidence import reported_confidence
 from escalate._errors import BadInput, RouterMismatch
 from escalate._messages import Message, Prompt, as_message
 
@@ -21,14 +22,20 @@ class Reply:
     message: Message
     cut_off: bool = False
     token_ids: list[int] | None = None
+    confidence: list[float] | None = None
+    """A summary of the log-probabilities that an endpoint sent with it."""
 
 
 @dataclass(frozen=True)
 class Features:
-    """h(p), and one row of h(p, y) for each reply."""
+    """h(p), and one row of h(p, y) for each reply. A model in process gives two more rows."""
 
     prompt: Floats
     replies: Floats
+    blend: Floats | None = None
+    """The reply's mean state and its last token's, each summed over several middle layers."""
+    confidence: Floats | None = None
+    """A summary of the log-probabilities that this model gives the reply."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +59,7 @@ class FeatureSpec:
     chat_template: str = ""
     layer: str = ""
     pooling: str = field(default="last prompt token, mean of reply tokens")
+    window: int | None = None
 
     def require(self, offered: "FeatureSpec", remedy: str) -> None:
         """Refuse `offered` if it differs, and name each difference."""
@@ -114,7 +122,8 @@ def _reply(choice: dict[str, Any], length: int | None, max_tokens: int | None) -
     # A content filter may take one choice's message. The others are paid for, and still good.
     given = choice.get("message") or {} if reason == "content_filter" else choice["message"]
     message = {key: value for key, value in given.items() if value is not None}
-    return Reply(message, reason in ("length", "content_filter") or hidden_cut, token_ids)
+    cut_off = reason in ("length", "content_filter") or hidden_cut
+    return Reply(message, cut_off, token_ids, reported_confidence(choice.get("logprobs")))
 
 
 def _guess_tokens(value: object) -> int:

@@ -6,14 +6,15 @@ from pathlib import Path
 from typing import Literal
 
 from escalate._completion import Completion, FeatureSource
+from escalate._confidence import TOP_LOGPROBS
 from escalate._errors import BadInput, RouterMismatch
 from escalate._features import open_features, source_of
 from escalate._features.function import FeatureFunction, FunctionFeatures
 from escalate._messages import Prompt
 from escalate._method import escalates
-from escalate._router import DisagreementRouter
 from escalate._router_file import RouterHeader, read_router
-from escalate._settings import checked_url
+from escalate._scorer import Scorer, parts_of
+from escalate._settings import UNNAMED, checked_url
 
 _REFIT = "Use what the router was fitted on, or fit a router for these."
 
@@ -31,7 +32,7 @@ class Decision:
 
 @dataclass(frozen=True)
 class Decider:
-    router: DisagreementRouter
+    scorer: Scorer
     source: FeatureSource
     tau: float
     weak_names: list[str] | None
@@ -50,21 +51,28 @@ class Decider:
         router, header = read_router(path)
         tau = router.tau(header.budget if budget is None else budget)
         names = [header.weak.model, *header.weak_names]
-        if weak_model:
+        named = header.weak.model != UNNAMED
+        if weak_model and named:
             require_model(weak_model, names)
         source = _open_source(header, weak_url, features_url, features)
         header.spec.require(source.spec, _REFIT)
-        return cls(router, source, tau, None if weak_model else names)
+        return cls(
+            Scorer(router, header.inputs), source, tau, names if named and not weak_model else None
+        )
 
     def decide(self, prompt: Prompt, weak: Completion) -> Decision:
         """Whether the first weak reply stands. A feature source that is down keeps it."""
         if weak.model and self.weak_names:
             require_model(weak.model, self.weak_names)
-        try:
-            features = weak.features or self.source.read(
-                prompt, replace(weak, replies=weak.replies[:1])
+        first = replace(weak, replies=weak.replies[:1])
+        if "logprobs" in self.scorer.inputs and not all(r.confidence for r in first.replies):
+            raise RouterMismatch(
+                "This router reads the weak reply's log-probabilities. Ask for them with "
+                f"logprobs=True and top_logprobs={TOP_LOGPROBS}, and return the whole completion."
             )
-            score = float(self.router.scores(features.prompt, features.replies[0]))
+        try:
+            features = weak.features or self.source.read(prompt, first)
+            score = self.scorer.score(parts_of(prompt, first.replies, features, self.scorer.inputs))
         except RouterMismatch:
             raise
         except Exception as error:

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal, Protocol, runtime_checkable
 
 from escalate._actions import parse_action
 from escalate._errors import BadInput
@@ -81,3 +81,11 @@ class Environment(Protocol):
     def export(self, folder: Path, replies: Mapping[str, Sequence[Message]]) -> None:
         """Write the executed replies, by task id, for the benchmark's own tools to read."""
         return
+
+
+@runtime_checkable
+class Recording(Protocol):
+    """A single-turn environment that brings both models' replies, so that neither is called."""
+
+    def recorded(self, task: str, side: Literal["weak", "strong"]) -> Sequence[Message]:
+        """The replies to the task with this id."""

@@ -1,5 +1,6 @@
 """L2 logistic regression on soft targets, in torch. All folds are solved in one pass."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -9,9 +10,18 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from escalate._completion import Floats
 
+STATES_PER_CUE = 32
+"""A cue is penalised as lightly as if it were one in this many of the hidden units."""
+LEAST_CUE_SPREAD = 0.1
+"""Or a cue that hardly varied in training would swamp all else when it later does."""
+
 
 def solve_path(
-    features: Floats, targets: Floats, training: NDArray[np.bool_], penalties: Sequence[float]
+    features: Floats,
+    targets: Floats,
+    training: NDArray[np.bool_],
+    penalties: Sequence[float],
+    is_cue: NDArray[np.bool_] | None,
 ) -> Iterator[tuple[Floats, Floats]]:
     """For each penalty, the weights and bias of one model for each column of `training`.
 
@@ -26,6 +36,10 @@ def solve_path(
     spread = (x.square().T @ share - mean.square()).clamp(min=0).sqrt()
     # A feature that is constant in training says nothing, whatever it does elsewhere.
     gain = torch.where(spread > 1e-3 * mean.abs() + 1e-8, 1 / spread, 0.0)
+    if is_cue is not None:
+        emphasis = max(math.sqrt((~is_cue).sum() / STATES_PER_CUE), 1)
+        cues = torch.from_numpy(is_cue)
+        gain[cues] = emphasis * gain[cues].clamp(max=1 / LEAST_CUE_SPREAD)
 
     standard = torch.zeros_like(mean, requires_grad=True)
     intercept = torch.logit((share * y).sum(dim=0), eps=1e-4).requires_grad_()

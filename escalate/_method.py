@@ -25,14 +25,14 @@ def empirical_targets(
         raise ValueError(f"g compares strong samples: it needs at least 2, and got {len(strong)}.")
     if len(weak) == 0:
         raise ValueError("d needs at least one weak sample.")
-    same = equivalent or _equal
-
-    def differ(a: T, b: T) -> bool:
-        return not (_valid(a) and _valid(b) and same(a, b))
-
-    d = [np.mean([differ(reply, other) for other in strong]) for reply in weak]
-    g = np.mean([differ(a, b) for a, b in permutations(strong, 2)])
+    d = [np.mean([differ(reply, other, equivalent) for other in strong]) for reply in weak]
+    g = np.mean([differ(a, b, equivalent) for a, b in permutations(strong, 2)])
     return np.array(d, dtype=np.float64), float(g)
+
+
+def differ(a: T, b: T, equivalent: Callable[[T, T], object] | None) -> bool:
+    """The method's A(a, b)."""
+    return not (_valid(a) and _valid(b) and (equivalent or _equal)(a, b))
 
 
 def _valid(action: object) -> bool:

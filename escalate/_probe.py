@@ -46,16 +46,22 @@ class ProbabilityProbe:
         logits = x @ self.weights + self.bias
         if not np.isfinite(logits).all():
             raise ValueError("The features hold NaN or infinity.")
-        return _sigmoid(logits)
+        return sigmoid(logits)
 
 
 def fit_probe(
-    features: Floats, targets: Floats, folds: NDArray[np.integer], penalties: Sequence[float]
+    features: Floats,
+    targets: Floats,
+    folds: NDArray[np.integer],
+    penalties: Sequence[float],
+    usable: NDArray[np.bool_] | None = None,
+    is_cue: NDArray[np.bool_] | None = None,
 ) -> tuple[ProbabilityProbe, Floats]:
-    """A probe, and the prediction for each held-out row by a model that never saw it.
+    """A probe, and the logit for each held-out row by a model that never saw it.
 
     `folds` numbers each row's fold. With `ALWAYS_TRAIN` rows, the probe learns from those and
     the rest are validation. Without, it learns from all and the folds cross-validate it.
+    It learns from `usable` rows only. The features that `is_cue` marks are penalised lightly.
     """
     if features.ndim != 2 or targets.shape != features.shape[:1]:
         raise ValueError(f"Features of shape {features.shape} need one target for each row.")
@@ -69,19 +75,22 @@ def fit_probe(
     training = folds[:, None] != numbers
     if held.all():
         training = np.column_stack([training, held])
+    if usable is not None:
+        training &= usable[:, None]
 
     tried: list[tuple[float, ProbabilityProbe, Floats]] = []
-    for weights, bias in solve_path(features, targets, training, sorted(penalties, reverse=True)):
+    path = solve_path(features, targets, training, sorted(penalties, reverse=True), is_cue)
+    for weights, bias in path:
         logits = (features[held] @ weights + bias)[np.arange(len(column)), column]
         loss = float(np.mean(np.logaddexp(0, logits) - targets[held] * logits))
         probe = ProbabilityProbe(weights[:, -1].copy(), float(bias[-1]))
-        tried.append((loss, probe, _sigmoid(logits)))
+        tried.append((loss, probe, logits))
         # Past the best penalty, each weaker one only overfits more and takes longer.
         if len(tried) >= 3 and tried[-3][0] < tried[-2][0] < loss:
             break
     return min(tried, key=lambda entry: entry[0])[1:]
 
 
-def _sigmoid(logits: Floats) -> Floats:
+def sigmoid(logits: Floats) -> Floats:
     result: Floats = 0.5 + 0.5 * np.tanh(logits / 2)
     return result

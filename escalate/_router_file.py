@@ -11,6 +11,7 @@ from escalate._completion import FeatureSpec
 from escalate._errors import BadInput
 from escalate._probe import ProbabilityProbe
 from escalate._router import DisagreementRouter
+from escalate._scorer import Part
 from escalate._settings import FeatureSettings, ModelSettings, Settings
 
 FILE_NAME = "router.safetensors"
@@ -22,6 +23,8 @@ class RouterHeader(Settings):
     """The features that the probes were fitted on."""
     features: FeatureSettings
     """How to open their source."""
+    inputs: tuple[Part, ...] = ()
+    """What the `default` signal's probes read. Empty for `corrected`."""
     weak: ModelSettings
     """The weak model and how it was sampled."""
     weak_names: list[str]

@@ -19,6 +19,8 @@ def checked_url(url: str) -> str:
 
 
 Url = Annotated[str, AfterValidator(checked_url)]
+UNNAMED = "recorded"
+"""The name of a model that made recorded replies, where the job gives no other."""
 Layer = int | float | Literal["last"]
 
 
@@ -56,6 +58,8 @@ class ModelSettings(Settings):
     """The name of the environment variable that holds the key."""
     supports_n: bool = True
     """If false, each sample is a request of its own."""
+    logprobs: bool = False
+    """Ask the weak endpoint for log-probabilities. The router then needs them with each reply."""
     check_listing: bool = True
     """Whether the endpoint must list the model under `/models`."""
     timeout: float = Field(default=600, gt=0)
@@ -100,6 +104,8 @@ class FeatureSettings(Settings):
     """The base URL of a vLLM pooling server for the weak model."""
     layer: Layer | None = None
     """A layer's number from 1, a share of the depth, or `last`. Half depth, or last if pooled."""
+    window: int | None = Field(default=None, ge=2)
+    """An encoder reads at most this many tokens of a prompt or a reply: its start and its end."""
 
     @field_validator("layer", mode="before")
     @classmethod

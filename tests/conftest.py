@@ -45,6 +45,13 @@ def project(tmp_path, weak_server, strong_server):
     return Project(tmp_path, job)
 
 
+@pytest.fixture(autouse=True)
+def figures_only_where_they_are_tested(request, monkeypatch):
+    """Drawing them takes longer than all the rest of a scripted run."""
+    if not request.node.get_closest_marker("figures"):
+        monkeypatch.setattr("escalate.collect._report.figures.saved", lambda figure, kind: b"")
+
+
 @pytest.fixture
 def no_backoff(monkeypatch):
     monkeypatch.setattr("escalate._models.server._backoff", lambda state: 0)

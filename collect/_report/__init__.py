@@ -1,6 +1,6 @@
-"""The report, as a page and in words."""
+"""The report: a page, figures, tables and words, all made from what `report.json` holds."""
 
-from escalate.collect._report.page import render_page
+from escalate.collect._report.files import OPTIONAL_FILES, report_files
 from escalate.collect._report.words import summary, verdict
 
-__all__ = ["render_page", "summary", "verdict"]
+__all__ = ["OPTIONAL_FILES", "report_files", "summary", "verdict"]

@@ -13,18 +13,22 @@ HALF_DEPTH = 0.5
 
 def source_of(features: FeatureSettings, weak: ModelSettings) -> Source:
     """The kind of source that these settings ask for."""
+    is_function = bool(features.model and names_code(features.model))
+    if features.window and (features.url or is_function):
+        raise BadInput("Only an encoder has a window. Leave features.window out.")
     if features.url:
         if features.layer not in (None, "last"):
             raise BadInput("A pooling server gives the last layer only. Leave features.layer out.")
         return "pooling"
-    if features.model and names_code(features.model):
+    if is_function:
         return "function"
     if weak.is_function and not features.model:
         raise BadInput(
             f"The weak model {weak.model} is a function, which has no hidden states. Set "
             "features.model to an encoder, such as HuggingFaceTB/SmolLM2-135M-Instruct."
         )
-    return "generation" if weak.in_process and features.model in (None, weak.model) else "encoder"
+    own_pass = weak.in_process and features.model in (None, weak.model) and not features.window
+    return "generation" if own_pass else "encoder"
 
 
 def open_features(features: FeatureSettings, weak: ModelSettings) -> FeatureSource:
@@ -39,7 +43,8 @@ def open_features(features: FeatureSettings, weak: ModelSettings) -> FeatureSour
             return open_local(weak, layer)
         case "encoder":
             try:
-                return open_local(weak.model_copy(update={"model": name}), layer, generates=False)
+                encoder = weak.model_copy(update={"model": name})
+                return open_local(encoder, layer, generates=False, window=features.window)
             except BadInput as error:
                 raise BadInput(
                     f"{error} It is wanted for hidden states: set features.model to an encoder "

@@ -1,7 +1,7 @@
 """Attention for many requests packed into one row, with no padding.
 
-A request is a tree: its prompt is the trunk and each reply a branch. The branches read one copy
-of the prompt's keys and values, so K samples cost little more memory traffic than one.
+A request is a tree: its prompt is the trunk and each reply a branch. Branches share one copy
+of their common opening, so K samples cost little more than one until they part.
 """
 
 from dataclasses import dataclass
@@ -11,29 +11,36 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
+from escalate._local.request import Token
+
 NAME = "escalate_packed"
-TRUNK = -1
 
 
 class TreeCache:
-    """The keys and values of one request, for its first `depth` layers."""
+    """The keys and values of one request."""
 
-    def __init__(self, depth: int, device: torch.device, prefix: torch.Tensor | None) -> None:
-        self.depth = depth
+    def __init__(
+        self, depth: int, branches: int, device: torch.device, prefix: torch.Tensor | None
+    ) -> None:
         self.states = prefix
         """Of shape (layer, key or value, head, slot, width)."""
+        self._depth = depth
         self._owned = False
         length = 0 if prefix is None else prefix.shape[3]
         self._positions = torch.arange(length, device=device)
-        self._branches = torch.full_like(self._positions, TRUNK)
-        self._added = 0
+        self._on_branch = torch.ones(length, branches, dtype=torch.bool, device=device)
+        self._new_branches: list[int] = []
         self._masks: dict[int | None, torch.Tensor] = {}
 
-    def advance(self, positions: torch.Tensor, branches: torch.Tensor) -> None:
+    def advance(self, tokens: list[Token]) -> None:
         """Announce the tokens of the coming forward pass."""
+        on_branch = self._on_branch.new_zeros(len(tokens), self._on_branch.shape[1])
+        rows = [row for row, token in enumerate(tokens) for _ in token.branches]
+        on_branch[rows, [branch for token in tokens for branch in token.branches]] = True
+        positions = self._positions.new_tensor([token.position for token in tokens])
         self._positions = torch.cat([self._positions, positions])
-        self._branches = torch.cat([self._branches, branches])
-        self._added = len(positions)
+        self._on_branch = torch.cat([self._on_branch, on_branch])
+        self._new_branches = [token.branches[0] for token in tokens]
         self._masks = {}
 
     def attend(
@@ -46,35 +53,31 @@ class TreeCache:
         window: int | None,
     ) -> torch.Tensor:
         """Take in the new tokens' keys and values, and attend. Shapes are (head, token, width)."""
-        if layer >= self.depth:
-            return torch.zeros_like(query)
-        end = len(self._positions)
-        keys, values = self._room(end, key)[layer, :, :, :end]
-        keys[:, end - self._added :] = key
-        values[:, end - self._added :] = value
+        end, (heads, added, width) = self._positions.shape[0], key.shape
+        states = self._room(end, key)[layer, :, None, :, :end]
+        states[0, 0, :, end - added :] = key
+        states[1, 0, :, end - added :] = value
         if window not in self._masks:
-            self._masks[window] = self._mask(window, query.dtype, len(query) // len(key))
+            self._masks[window] = self._mask(window, query.dtype, query.shape[0] // heads)
         # Heads that share a key head go in as more queries, so that no key is copied.
-        folded = query.reshape(1, len(key), -1, query.shape[-1])
+        folded = query.reshape(1, heads, -1, width)
         output = scaled_dot_product_attention(
-            folded, keys[None], values[None], self._masks[window], scale=scale
+            folded, states[0], states[1], self._masks[window], scale=scale
         )
         return output.reshape(query.shape)
 
     def _room(self, slots: int, like: torch.Tensor) -> torch.Tensor:
         if self.states is None or not self._owned or self.states.shape[3] < slots:
             heads, _, width = like.shape
-            grown = like.new_empty(self.depth, 2, heads, slots + slots // 4 + 64, width)
+            grown = like.new_empty(self._depth, 2, heads, slots + slots // 4 + 64, width)
             if self.states is not None:
-                grown[:, :, :, : self.states.shape[3]] = self.states[: self.depth]
+                grown[:, :, :, : self.states.shape[3]] = self.states
             self.states, self._owned = grown, True
         return self.states
 
     def _mask(self, window: int | None, dtype: torch.dtype, repeats: int) -> torch.Tensor:
-        new = slice(-self._added, None)
-        behind = self._positions[new, None] - self._positions
-        related = (self._branches == TRUNK) | (self._branches == self._branches[new, None])
-        visible = related & (behind >= 0)
+        behind = self._positions[-len(self._new_branches) :, None] - self._positions
+        visible = self._on_branch.T[self._new_branches] & (behind >= 0)
         if window:
             visible &= behind < window
         return torch.where(visible, 0.0, -torch.inf).to(dtype).repeat(repeats, 1)

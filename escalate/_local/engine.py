@@ -3,7 +3,6 @@
 import threading
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from typing import Any
 
 import torch
@@ -15,13 +14,11 @@ from escalate._local.request import Request, Token
 
 TOKENS_PER_REQUEST = 512
 """How much of a long prompt one pass reads. It bounds the memory for attention."""
+PREDICTIONS_AT_ONCE = 128
+"""It bounds the memory for logits."""
 
 # All models take turns on one thread. Side by side, their thread pools would fight for the cores.
 _worker = ThreadPoolExecutor(max_workers=1, thread_name_prefix="escalate-model")
-
-
-class _DeepEnough(Exception):
-    """Ends a forward pass at the last layer that anyone wants."""
 
 
 class Engine:
@@ -62,14 +59,15 @@ class Engine:
         # One prompt is read at a time, so that the next can share its prefix.
         if not self._waiting or any(request.reading_prompt for request in self._running):
             return
-        rows = sum(min(len(r.pending), len(r.replies)) for r in self._running)
-        if rows and rows + len(self._waiting[0].replies) > self._batch_size:
+        rows = sum(min(len(r.pending), len(r.branches)) for r in self._running)
+        if rows and rows + len(self._waiting[0].branches) > self._batch_size:
             return
         request = self._waiting.popleft()
-        depth = request.layer if request.layer and not request.sampling else len(self._blocks)
         # The last token is always read again, for its state and logits.
-        prefix = self._prefixes.longest(request.prompt[:-1], depth)
-        self._running[request] = TreeCache(depth, self._model.device, prefix)
+        prefix = self._prefixes.longest(request.prompt[:-1])
+        self._running[request] = TreeCache(
+            len(self._blocks), len(request.branches), self._model.device, prefix
+        )
         request.begin(0 if prefix is None else prefix.shape[3])
 
     def _step(self) -> None:
@@ -77,58 +75,58 @@ class Engine:
         segments = []
         for request, cache in self._running.items():
             count = min(len(request.pending), TOKENS_PER_REQUEST)
+            tokens = [request.pending.popleft() for _ in range(count)]
+            cache.advance(tokens)
             segments.append(Segment(cache, slice(len(batch), len(batch) + count)))
-            batch += [(request, request.pending.popleft()) for _ in range(count)]
-        ids, positions, branches = torch.tensor(
-            [token for _, token in batch], device=self._model.device
-        ).T
-        for segment in segments:
-            segment.cache.advance(positions[segment.span], branches[segment.span])
-        states = self._forward(ids, positions, segments)
+            batch += [(request, token) for token in tokens]
+        states = self._forward([token for _, token in batch], segments)
 
-        wanted = {r.layer: states[r.layer].float().cpu() for r in self._running if r.layer}
-        for row, (request, token) in enumerate(batch):
-            if request.layer:
-                request.note_state(token, wanted[request.layer][row])
-            if request.ends_prompt(token) and (kept := self._running[request].states) is not None:
+        rows = [row for row, (request, token) in enumerate(batch) if request.offset(token) >= 0]
+        wanted = {
+            layers: torch.stack([states[layer] for layer in layers], dim=1).float().cpu()
+            for layers in {request.layers for request in self._running} - {()}
+        }
+        for row in rows:
+            request, token = batch[row]
+            if request.layers:
+                request.note_state(token, wanted[request.layers][row])
+            if request.offset(token) == 0 and (kept := self._running[request].states) is not None:
                 self._prefixes.keep(request.prompt, kept)
-        if rows := [row for row, (r, token) in enumerate(batch) if r.continued_by(token)]:
-            head = self._model.get_output_embeddings()
-            for row, logits in zip(rows, head(states[len(self._blocks)][rows]), strict=True):
-                request, token = batch[row]
-                for branch in request.continued_by(token):
-                    request.extend(branch, logits)
+        for start in range(0, len(rows), PREDICTIONS_AT_ONCE):
+            chunk = rows[start : start + PREDICTIONS_AT_ONCE]
+            self._predict([batch[row] for row in chunk], states[len(self._blocks)][chunk])
         for request in [request for request in self._running if not request.pending]:
             del self._running[request]
             request.done.set_result(None)
 
-    def _forward(
-        self, ids: torch.Tensor, positions: torch.Tensor, segments: list[Segment]
-    ) -> dict[int, torch.Tensor]:
+    def _predict(self, batch: list[tuple[Request, Token]], states: torch.Tensor) -> None:
+        logprobs = self._model.get_output_embeddings()(states).float().log_softmax(dim=1)
+        # The floor keeps exp clear of subnormal numbers, which are many times slower.
+        entropies = -logprobs.clamp(min=-60).exp_().mul_(logprobs).sum(dim=1)
+        for (request, token), row, entropy in zip(batch, logprobs, entropies.tolist(), strict=True):
+            request.note_prediction(token, row, entropy)
+
+    def _forward(self, tokens: list[Token], segments: list[Segment]) -> dict[int, torch.Tensor]:
         """The states after each wanted layer. The last layer's come after the final norm."""
         states: dict[int, torch.Tensor] = {}
-        depth = max(segment.cache.depth for segment in segments)
 
         def capture(layer: int) -> Any:
             def hook(module: Any, inputs: Any, output: Any) -> None:
                 states[layer] = (output[0] if isinstance(output, tuple) else output)[0]
-                if layer == depth:
-                    raise _DeepEnough
 
             return self._blocks[layer - 1].register_forward_hook(hook)
 
-        inner = {r.layer for r in self._running if r.layer and r.layer < len(self._blocks)}
-        hooks = [capture(layer) for layer in inner]
+        pairs = [(token.id, token.position) for token in tokens]
+        ids, positions = torch.tensor(pairs, device=self._model.device).T
+        hooks = list(map(capture, {layer for r in self._running for layer in r.layers}))
         try:
-            with suppress(_DeepEnough):
-                output = self._model.base_model(
-                    input_ids=ids[None],
-                    position_ids=positions[None],
-                    use_cache=False,
-                    segments=segments,
-                )
-                states[len(self._blocks)] = output.last_hidden_state[0]
+            output = self._model.base_model(
+                input_ids=ids[None],
+                position_ids=positions[None],
+                use_cache=False,
+                segments=segments,
+            )
         finally:
             for hook in hooks:
                 hook.remove()
-        return states
+        return states | {len(self._blocks): output.last_hidden_state[0]}

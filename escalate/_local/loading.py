@@ -55,6 +55,8 @@ def load(name: str, batch_size: int) -> Loaded:
         raise BadInput(f"{name} has no chat template. Use its instruction-tuned version.")
     stop = model.generation_config.eos_token_id
     stop_ids = {tokenizer.eos_token_id, *(stop if isinstance(stop, list) else [stop])} - {None}
+    if (device, dtype) == ("cpu", torch.float32):
+        _lay_out_by_column(model)
     blocks = model.base_model.layers
     engine = Engine(model.to(device).eval(), blocks, batch_size)
     return Loaded(
@@ -68,6 +70,13 @@ def _require_support(name: str, config: Any) -> None:
             f"{name} is a {config.model_type} model, and only {', '.join(ARCHITECTURES)} models "
             "run in process. Serve it with vLLM and give its `url`."
         )
+
+
+def _lay_out_by_column(model: Any) -> None:
+    """The same weights, in the order that a CPU multiplies twice as fast by a few rows."""
+    for module in model.modules():
+        if isinstance(module, torch.nn.Linear):
+            module.weight = torch.nn.Parameter(module.weight.T.contiguous().T, requires_grad=False)
 
 
 def _placement() -> tuple[str, torch.dtype]:

@@ -2,9 +2,13 @@
 
 from functools import cached_property
 
+import numpy as np
+import torch
 from jinja2 import TemplateError
+from torch.nn.functional import normalize
 
 from escalate._completion import Completion, Features, FeatureSpec, Reply, Source
+from escalate._confidence import summarise
 from escalate._errors import BadInput, RequestFailed
 from escalate._local.loading import load
 from escalate._local.request import Request, Sampling
@@ -13,14 +17,19 @@ from escalate._settings import Layer, ModelSettings
 from escalate._signatures import with_signatures
 from escalate._templates import SAMPLE, SAMPLE_TOOL, for_template, template_name, written_out
 
+BLENDED_DEPTHS = (0.5, 0.625, 0.75, 0.875)
+
 
 class LocalModel:
-    def __init__(self, settings: ModelSettings, layer: Layer | None, source: Source) -> None:
+    def __init__(
+        self, settings: ModelSettings, layer: Layer | None, source: Source, window: int | None
+    ) -> None:
+        self._window = window
         self._settings = settings
         self._source = source
         self._loaded = load(settings.model, settings.batch_size)
         self._tokenizer = self._loaded.tokenizer
-        self._layer = None if layer is None else self._layer_number(layer)
+        self._layers = tuple(map(self._layer_number, (layer, *BLENDED_DEPTHS))) if layer else ()
         # Some templates, SmolLM2's among them, drop tools without a word.
         self._signatures = settings.tool_format == "signatures" or (
             SAMPLE_TOOL not in self._apply_template(SAMPLE)
@@ -31,8 +40,9 @@ class LocalModel:
 
     @cached_property
     def spec(self) -> FeatureSpec:
-        layer = "last" if self._layer == self._loaded.depth else str(self._layer)
-        return FeatureSpec(self._source, self._settings.model, template_name(self._render), layer)
+        layer = "last" if self._layers[0] == self._loaded.depth else str(self._layers[0])
+        template = template_name(self._render)
+        return FeatureSpec(self._source, self._settings.model, template, layer, window=self._window)
 
     def sample(self, prompt: Prompt, n: int, seed: int, greedy: bool = False) -> Completion:
         settings = self._settings
@@ -45,36 +55,40 @@ class LocalModel:
             seed,
             is_last=lambda reply: len(reply) >= limit or self._has_stopped(reply),
         )
-        request = Request(prompt_ids, [[] for _ in range(n)], self._layer, sampling)
+        request = Request(prompt_ids, [[] for _ in range(n)], self._layers, sampling)
         self._loaded.engine.run(request)
+        sampled = [branch.ids for branch in request.branches]
         replies = [
             Reply(
                 {"role": "assistant", "content": self._text(ids)}, not self._has_stopped(ids), ids
             )
-            for ids in request.replies
+            for ids in sampled
         ]
-        generated = sum(map(len, request.replies))
+        features = _features(request) if self._layers else None
         return Completion(
-            replies, len(prompt_ids), generated, prompt_ids, settings.model, request.features()
+            replies, len(prompt_ids), sum(map(len, sampled)), prompt_ids, settings.model, features
         )
 
     def read(self, prompt: Prompt, completion: Completion) -> Features:
-        prompt_ids = self._encode(self._render(prompt))
-        replies = [tuple(self._reply_ids(reply)) for reply in completion.replies]
-        distinct = list(dict.fromkeys(replies))
-        self._require_room(len(prompt_ids) + max(map(len, distinct)))
-        request = Request(prompt_ids, [list(reply) for reply in distinct], self._layer)
+        prompt_ids = self._within_window(self._encode(self._render(prompt)))
+        replies = [self._within_window(self._reply_ids(reply)) for reply in completion.replies]
+        self._require_room(len(prompt_ids) + max(map(len, replies)) - 1)
+        request = Request(prompt_ids, replies, self._layers)
         self._loaded.engine.run(request)
-        features = request.features()
-        assert features
-        return Features(features.prompt, features.replies[[distinct.index(r) for r in replies]])
+        return _features(request)
 
     def _reply_ids(self, reply: Reply) -> list[int]:
         """The sampled tokens if they are this tokenizer's, since a text can be split many ways."""
         text, ids = written_out(reply.message), reply.token_ids
         if ids and max(ids) < len(self._tokenizer) and self._text(ids) == text:
-            return ids[:-1]
-        return self._encode(text)[: -1 if reply.cut_off else None]
+            return ids
+        ids = self._encode(text)
+        return ids if reply.cut_off and ids else [*ids, self._tokenizer.eos_token_id]
+
+    def _within_window(self, ids: list[int]) -> list[int]:
+        if self._window is None or len(ids) <= self._window:
+            return ids
+        return ids[: self._window // 2] + ids[-(self._window // 2) :]
 
     def _render(self, prompt: Prompt) -> str:
         return self._apply_template(with_signatures(prompt) if self._signatures else prompt)
@@ -126,3 +140,27 @@ class LocalModel:
         if isinstance(layer, float):
             return max(1, round(layer * depth))
         return depth if layer == "last" else layer
+
+
+def _features(request: Request) -> Features:
+    """The first of the request's layers gives the paper's states, and the others the blend."""
+    assert request.prompt_state is not None
+    branches = request.branches
+    # An empty reply has the prompt's state.
+    means = torch.stack(
+        [
+            request.prompt_state if b.state_sum is None else b.state_sum / (len(b.ids) - 1)
+            for b in branches
+        ]
+    )
+    lasts = torch.stack(
+        [request.prompt_state if b.last_state is None else b.last_state for b in branches]
+    )
+    # Deeper states are longer, and would drown the others.
+    blend = [normalize(states[:, 1:], dim=-1).sum(dim=1) for states in (means, lasts)]
+    return Features(
+        request.prompt_state[0].numpy(),
+        means[:, 0].numpy(),
+        torch.cat(blend, dim=-1).numpy(),
+        np.array([summarise(b.logprobs, b.entropies) for b in branches], dtype=np.float32),
+    )

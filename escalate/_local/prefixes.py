@@ -4,23 +4,19 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-MAX_BYTES = 2 * 1024**3
-MAX_PROMPTS = 128
+MAX_BYTES = 4 * 1024**3
+MAX_PROMPTS = 256
 
 
 class PrefixCache:
     def __init__(self) -> None:
         self._entries: list[tuple[NDArray[np.int64], torch.Tensor]] = []
 
-    def longest(self, tokens: list[int], depth: int) -> torch.Tensor | None:
-        """The states, `depth` layers deep, of as much of the start of `tokens` as is kept."""
+    def longest(self, tokens: list[int]) -> torch.Tensor | None:
+        """The states of as much of the start of `tokens` as is kept."""
         wanted = np.array(tokens, dtype=np.int64)
         length, best = max(
-            (
-                (_shared(wanted, kept), index)
-                for index, (kept, states) in enumerate(self._entries)
-                if len(states) >= depth
-            ),
+            ((_shared(wanted, kept), index) for index, (kept, _) in enumerate(self._entries)),
             default=(0, 0),
         )
         return self._entries[best][1][:, :, :, :length] if length else None
@@ -29,9 +25,7 @@ class PrefixCache:
         added = np.array(tokens, dtype=np.int64)
         # An episode's earlier step is a prefix of this one, which now serves for both.
         self._entries = [
-            (kept, old)
-            for kept, old in self._entries
-            if _shared(added, kept) < len(kept) or len(old) > len(states)
+            (kept, old) for kept, old in self._entries if _shared(added, kept) < len(kept)
         ]
         self._entries.append((added, states[:, :, :, : len(tokens)].clone()))
         while (

@@ -1,22 +1,20 @@
 """One prompt and its replies on their way through the engine."""
 
-from collections import deque
-from collections.abc import Callable
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from random import Random
 from typing import NamedTuple
 
 import torch
 
-from escalate._completion import Features
-from escalate._local.attention import TRUNK
-
 
 class Token(NamedTuple):
     id: int
     position: int
-    branch: int
+    branches: tuple[int, ...]
+    """The replies that pass through this token. Those that open alike share their tokens."""
 
 
 @dataclass(frozen=True)
@@ -27,65 +25,85 @@ class Sampling:
     is_last: Callable[[list[int]], bool]
 
 
-@dataclass(eq=False)
+class Branch:
+    """One reply, and what the model made of it. Its last token is predicted, but never read."""
+
+    def __init__(self, ids: list[int]) -> None:
+        self.ids = ids
+        self.logprobs: list[float] = []
+        self.entropies: list[float] = []
+        self.state_sum: torch.Tensor | None = None
+        self.last_state: torch.Tensor | None = None
+
+
 class Request:
     """With `sampling`, the replies start empty and grow. Without, they are only read."""
 
-    prompt: list[int]
-    replies: list[list[int]]
-    layer: int | None
-    sampling: Sampling | None = None
-    done: Future[None] = field(default_factory=Future)
-    pending: deque[Token] = field(default_factory=deque)
-    prompt_state: torch.Tensor | None = None
-    reply_states: dict[int, list[torch.Tensor]] = field(default_factory=dict)
+    def __init__(
+        self,
+        prompt: list[int],
+        replies: Iterable[list[int]],
+        layers: tuple[int, ...],
+        sampling: Sampling | None = None,
+    ) -> None:
+        self.prompt = prompt
+        self.branches = [Branch(ids) for ids in replies]
+        self.layers = layers
+        self.prompt_state: torch.Tensor | None = None
+        """Like each state, it has a row for each of `layers`."""
+        self.pending: deque[Token] = deque()
+        self.done: Future[None] = Future()
+        self._sampling = sampling
 
     def begin(self, cached: int) -> None:
         """Queue every known token but the first `cached` of the prompt."""
-        start = len(self.prompt)
-        self.pending.extend(Token(self.prompt[i], i, TRUNK) for i in range(cached, start))
-        for branch, reply in enumerate(self.replies):
-            self.pending.extend(Token(t, start + i, branch) for i, t in enumerate(reply))
+        everyone = tuple(range(len(self.branches)))
+        self.pending += (
+            Token(self.prompt[i], i, everyone) for i in range(cached, len(self.prompt))
+        )
+        level = [] if self._sampling else [self.pending[-1]]
+        while level := [child for token in level for child in self._children(token)]:
+            self.pending += level
 
     @property
     def reading_prompt(self) -> bool:
-        return bool(self.pending) and self.pending[0].branch == TRUNK
+        return bool(self.pending) and self.pending[0].position < len(self.prompt)
 
-    def ends_prompt(self, token: Token) -> bool:
-        return token.position == len(self.prompt) - 1
+    def offset(self, token: Token) -> int:
+        """The place in a reply that `token` predicts. 0 at the prompt's end, and less before."""
+        return token.position + 1 - len(self.prompt)
 
     def note_state(self, token: Token, state: torch.Tensor) -> None:
-        if self.ends_prompt(token):
-            self.prompt_state = state.clone()
-        elif token.branch != TRUNK:
-            self.reply_states.setdefault(token.branch, []).append(state.clone())
+        state = state.clone()
+        if self.offset(token) == 0:
+            self.prompt_state = state
+        for branch in (self.branches[number] for number in token.branches):
+            if self.offset(token):
+                branch.last_state = state
+                branch.state_sum = state if branch.state_sum is None else branch.state_sum + state
 
-    def continued_by(self, token: Token) -> range:
-        """The replies whose next token is drawn from the logits at `token`."""
-        if self.sampling and self.ends_prompt(token):
-            return range(len(self.replies))
-        grows = self.sampling and token.branch != TRUNK
-        return range(token.branch, token.branch + 1) if grows else range(0)
+    def note_prediction(self, token: Token, logprobs: torch.Tensor, entropy: float) -> None:
+        """Take the model's guess at what follows `token`, and draw from it if sampling."""
+        offset = self.offset(token)
+        for number in token.branches:
+            branch = self.branches[number]
+            if self._sampling:
+                # Sample i uses seed + i, as in vLLM, whatever else is in the batch.
+                chance = Random(f"{self._sampling.seed + number} {offset}").random()
+                branch.ids.append(_draw(logprobs, self._sampling, chance))
+            branch.logprobs.append(float(logprobs[branch.ids[offset]]))
+            branch.entropies.append(entropy)
+        if self._sampling:
+            self.pending += self._children(token)
 
-    def extend(self, branch: int, logits: torch.Tensor) -> None:
-        """Draw a reply's next token."""
-        assert self.sampling
-        reply = self.replies[branch]
-        # Sample i uses seed + i, as in vLLM, whatever else is in the batch.
-        chance = Random(f"{self.sampling.seed + branch} {len(reply)}").random()
-        reply.append(_draw(logits, self.sampling, chance))
-        if not self.sampling.is_last(reply):
-            self.pending.append(Token(reply[-1], len(self.prompt) + len(reply) - 1, branch))
-
-    def features(self) -> Features | None:
-        """h(p) and each h(p, y). An empty reply has the prompt's state."""
-        if self.prompt_state is None:
-            return None
-        means = [
-            torch.stack(self.reply_states.get(branch, [self.prompt_state])).mean(dim=0)
-            for branch in range(len(self.replies))
-        ]
-        return Features(self.prompt_state.numpy(), torch.stack(means).numpy())
+    def _children(self, token: Token) -> list[Token]:
+        offset = self.offset(token)
+        groups = defaultdict(list)
+        for number in token.branches:
+            ids = self.branches[number].ids
+            if not (self._sampling.is_last(ids) if self._sampling else len(ids) == offset + 1):
+                groups[ids[offset]].append(number)
+        return [Token(id_, token.position + 1, tuple(group)) for id_, group in groups.items()]
 
 
 def _draw(logits: torch.Tensor, sampling: Sampling, chance: float) -> int:

@@ -25,9 +25,12 @@ def open_model(settings: ModelSettings, role: str, pause: Pause = time.sleep) ->
 
 
 def open_local(
-    settings: ModelSettings, layer: Layer | None = None, generates: bool = True
+    settings: ModelSettings,
+    layer: Layer | None = None,
+    generates: bool = True,
+    window: int | None = None,
 ) -> "LocalModel":
     """A transformers model. With a `layer`, it is a feature source too."""
     with needs_extra("local"):
         from escalate._local.model import LocalModel
-    return LocalModel(settings, layer, "generation" if generates else "encoder")
+    return LocalModel(settings, layer, "generation" if generates else "encoder", window)

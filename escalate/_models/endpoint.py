@@ -8,6 +8,7 @@ from typing import Any
 import httpx2
 
 from escalate._completion import Completion, as_completion
+from escalate._confidence import TOP_LOGPROBS
 from escalate._messages import Prompt
 from escalate._models.server import Pause, Refused, Server
 from escalate._settings import ModelSettings
@@ -75,6 +76,7 @@ class EndpointModel:
             "seed": seed,
             "max_completion_tokens" if is_openai else "max_tokens": settings.max_tokens,
             **({"stop": settings.stop} if settings.stop else {}),
+            **({"logprobs": True, "top_logprobs": TOP_LOGPROBS} if settings.logprobs else {}),
             **_SERVER_FIELDS.get(str(self._card.get("owned_by")), {}),
             **settings.extra_body,
         }

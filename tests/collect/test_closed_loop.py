@@ -1,3 +1,4 @@
+import csv
 from collections import Counter
 
 import numpy as np
@@ -8,10 +9,12 @@ from fake_server import error, serving
 
 from escalate import calibrate_budget
 from escalate._router_file import read_router
+from escalate._scorer import Scorer
 from escalate.collect._episode import play
 from escalate.collect._job_file import read_job
-from escalate.collect._rollouts import above, roll_out, strong_share
+from escalate.collect._rollouts import roll_out, strong_share
 from escalate.collect._run import open_run
+from escalate.collect._step_scores import by_router
 
 JOB = """
     tasks = { env = "vault:Vault", count = 100 }
@@ -20,7 +23,7 @@ JOB = """
     features.model = "vault:features"
     collect.concurrency = 1
     split = { validation = 0.3, test = 0.4 }
-    fit.penalties = [0.01]
+    fit = { signal = "corrected", penalties = [0.01] }
     eval.budgets = [0.2]
 """
 STEPS = "SELECT * FROM steps ORDER BY 1, 2, 3"
@@ -56,9 +59,8 @@ def test_closed_loop_calibration_lands_nearer_its_budget_than_open_loop(runs):
     router, _ = read_router(project.out)
     open_loop = calibrate_budget(router.validation_scores, 0.2)
     with open_run(read_job(str(project.job)), vault.Vault(100), project.out) as run:
-        spent = strong_share(
-            roll_out(run, "", run.splits.test, above(run, router, "corrected", open_loop))
-        )
+        score_of = by_router(run, Scorer(router))
+        spent = strong_share(roll_out(run, "", run.splits.test, lambda t: score_of(t) > open_loop))
     closed_loop = point(project.report, "corrected", 0.2)["realized"]
     assert abs(closed_loop - 0.2) < 0.05 and abs(spent - 0.2) > 0.2
 
@@ -117,6 +119,23 @@ def test_an_endpoint_acts_greedily_and_its_faults_do_not_skew_tau(small):
         assert "would skew tau" in small("fit", *strong, "collect.phases=1", ok=False)
     assert server.requests[-1]["temperature"] == 0
     assert not (small.out / "router.safetensors").exists()
+
+
+def test_the_default_router_and_baselines_get_rollouts_of_their_own(small):
+    prices = ("strong.input_price=1000", "weak.input_price=100")
+    assert "single-turn" in small("run", "eval.signals=['oracle']", ok=False)
+    assert "weak.logprobs" in small("run", "eval.signals=['entropy']", ok=False)
+    small("run", "fit.signal=default", "eval.signals=['self_consistency']", *prices)
+    report = small.report
+    assert list(report["signals"]) == ["default", "corrected", "self_consistency", "random"]
+    assert report["signals"]["self_consistency"]["weak_samples"] == 2
+    assert read_router(small.out)[0].tau(0.2) == point(report, "default", 0.2)["tau"]
+    assert 0 < report["weak_cost"] < point(report, "default", 0.2)["cost"] < report["strong_cost"]
+    with (small.out / "tables/steps.csv").open() as file:
+        steps = list(csv.DictReader(file))
+    sent = [step["answered_by"] == "strong" for step in steps]
+    assert sent == [float(step["score"]) > float(step["tau"]) for step in steps]
+    assert np.mean(sent) == pytest.approx(point(report, "default", 0.2)["realized"])
 
 
 def test_the_schedule_can_be_swapped(small):

@@ -7,8 +7,7 @@ from commands import Project, point
 from safetensors.numpy import load_file
 
 from escalate.collect._report.words import verdict
-from escalate.collect._results import Estimate, Results, SignalResult
-from escalate.collect._statistics import Bootstrap, Ranking, apgr, interval
+from escalate.collect._statistics import Bootstrap, Ranking, interval
 
 METHODS = ["cross-validation", "holdout"]
 
@@ -18,7 +17,7 @@ def router_arrays(project):
 
 
 def test_the_report_finds_where_escalation_helps(project):
-    assert "corrected score beats random" in project("run")
+    assert "the router beats random" in project("run")
     report = project.report
     signals = report["signals"]
     assert (report["weak"], report["strong"], report["metric"]) == (0.5, 0.75, "accuracy")
@@ -26,13 +25,18 @@ def test_the_report_finds_where_escalation_helps(project):
     assert signals["corrected"]["apgr"] == pytest.approx(0.875, abs=0.01)
     assert signals["raw"]["apgr"] == pytest.approx(0.75, abs=0.07)
     assert signals["random"]["apgr"] == pytest.approx(0.5)
-    assert signals["default"] == signals["corrected"]
+    assert signals["default"]["apgr"] == pytest.approx(0.875, abs=0.01)
+    assert signals["corrected"]["apgr_over_raw"]["value"] == pytest.approx(
+        signals["corrected"]["apgr"] - signals["raw"]["apgr"]
+    )
+    assert signals["random"]["cpt_80"]["value"] == pytest.approx(0.8)
+    assert signals["corrected"]["cpt_80"]["value"] == pytest.approx(0.2, abs=0.01)
     assert point(report, "random", 0.2)["success"] == pytest.approx(0.55)
     found = point(report, "corrected", 0.2)
     assert found["realized"] == pytest.approx(0.2, abs=0.04)
     assert found["low"] < found["success"] == pytest.approx(0.5 + found["realized"])
     assert found["over_random"]["value"] == pytest.approx(0.75 * found["realized"])
-    assert "<svg" in (project.out / "report.html").read_text()
+    assert found["over_raw"]["value"] == pytest.approx(found["realized"] / 2, abs=0.05)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -71,9 +75,10 @@ def memorable(messages, tools, reply):
 
 def test_cross_validation_is_not_flattered_by_features_that_name_the_task(project, monkeypatch):
     monkeypatch.setattr(quiz, "features", memorable)
-    assert "beats random" not in project("run", "tasks.count=200")
+    assert "beats random" not in project("run", "tasks.count=200", "fit.signal=corrected")
     assert project.report["signals"]["raw"]["apgr"] == pytest.approx(0.5, abs=0.1)
-    assert project.report["signals"]["corrected"]["apgr"] < 0.6
+    for name in "corrected", "supervised", "prompt_only":
+        assert project.report["signals"][name]["apgr"] < 0.6
 
 
 def test_tasks_without_answers_report_agreement(project, tmp_path):
@@ -85,15 +90,26 @@ def test_tasks_without_answers_report_agreement(project, tmp_path):
 
 
 def test_a_strong_model_that_is_no_better_is_called_so(project, strong_server):
-    strong_server.reply = quiz.weak_reply
-    assert "not measurably better" in project("run")
+    strong_server.reply = lambda body, rng: "[answer(-1)]"
+    assert "does not help this pair: the strong model is no better" in project("run")
     assert project.report["signals"]["corrected"]["apgr"] is None
 
 
-def test_a_loss_is_called_a_loss():
-    losing = SignalResult(0.4, 0.35, 0.45, Estimate(-0.1, -0.15, -0.05), [], [])
-    results = Results("accuracy", 100, 0.2, 0.5, Estimate(0.3, 0.2, 0.4), {"corrected": losing})
-    assert "worse than random" in verdict(results)
+@pytest.mark.parametrize(
+    ("tasks", "gap", "lead", "words"),
+    [
+        (100, (0.2, 0.4), (-0.15, -0.05), "worse than random"),
+        (100, (0.2, 0.4), (-0.05, 0.05), "not measurably better than random"),
+        (100, (-0.05, 0.2), (0.05, 0.1), "strong model is not measurably better"),
+        (100, (-0.03, 0.01), (None, None), "strong model is no better"),
+        (29, (0.2, 0.4), (0.05, 0.1), "too few"),
+    ],
+)
+def test_only_a_clear_win_is_called_one(tasks, gap, lead, words):
+    gap, lead = (dict(zip(("low", "high"), ends, strict=True)) for ends in (gap, lead))
+    assert words in verdict(
+        {"tasks": tasks, "gap": gap, "signals": {"default": {"apgr_over_random": lead}}}
+    )
 
 
 def test_stages_need_those_before_them_and_a_router_that_belongs(project, tmp_path, weak_server):
@@ -101,6 +117,7 @@ def test_stages_need_those_before_them_and_a_router_that_belongs(project, tmp_pa
     project("collect")
     assert "no router" in project("eval", ok=False)
     project("fit")
+    assert "escalate fit" in project("eval", "fit.signal=corrected", ok=False)
     assert "escalate fit" in project("eval", "split.method=holdout", ok=False)
     assert "escalate fit" in project("eval", "equivalence=quiz:same_tool", ok=False)
     assert "quiz:other_features" in project("eval", "features.model=quiz:other_features", ok=False)
@@ -125,29 +142,37 @@ def test_a_split_can_be_changed_until_a_reply_is_stored(project):
     assert project.report["tasks"] == 40
 
 
-def test_apgr_by_hand():
+def success(scenarios, values):
+    bootstrap = Bootstrap(scenarios, 0)
+    return bootstrap.rate(bootstrap.mean(values))
+
+
+def test_apgr_and_cpt_by_hand():
     weak, strong = np.array([[0.0], [0], [1], [1]]), np.array([1.0, 1, 1, 1])
-    for scores, expected in ([4, 3, 2, 1], 0.75), ([1, 2, 3, 4], 0.25), ([1, 1, 1, 1], 0.5):
+    for scores, apgr, cpt in (
+        ([4, 3, 2, 1], 0.75, 0.25),
+        ([1, 2, 3, 4], 0.25, 0.75),
+        ([1] * 4, 0.5, 0.5),
+    ):
         ranking = Ranking(np.array(scores, dtype=float)[:, None], weak, strong)
-        assert apgr(*ranking.curve(np.ones(4))) == expected
+        curve = Bootstrap(list("abcd"), 0).curve(ranking.corners)
+        assert (curve.apgr()[0], curve.cpt(0.5)[0]) == pytest.approx((apgr, cpt))
 
 
 def test_intervals_resample_scenarios_and_not_rows():
     values = np.tile([0.0, 1.0], 50)
-    _, low, high = Bootstrap([str(n) for n in range(100)], 0).success(values)
+    _, low, high = success([str(n) for n in range(100)], values)
     assert (low, high) == pytest.approx((0.4, 0.6), abs=0.015)
-    _, low, high = Bootstrap([str(n // 10) for n in range(1000)], 0).success(values.repeat(10))
+    _, low, high = success([str(n // 10) for n in range(1000)], values.repeat(10))
     assert (low, high) == pytest.approx((0.4, 0.6), abs=0.015)
 
 
 def test_a_flawless_record_is_no_certainty():
-    assert Bootstrap(list("abcdefghij"), 0).success(np.ones(10)) == pytest.approx(
-        (1, 0.6915, 1), abs=1e-4
-    )
+    assert success(list("abcdefghij"), np.ones(10)) == pytest.approx((1, 0.6915, 1), abs=1e-4)
 
 
 def test_two_arms_that_always_tie_may_still_differ():
-    tie = Bootstrap(list("abcdefghij"), 0).rate(lambda weights: 0.0, least=-1)
+    tie = Bootstrap(list("abcdefghij"), 0).rate(np.zeros(1001), least=-1)
     assert tie == pytest.approx((0, -0.3085, 0.3085), abs=1e-4)
 
 

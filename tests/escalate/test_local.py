@@ -90,6 +90,48 @@ def test_a_shared_prefix_and_a_prompt_with_many_samples_are_read_once(tmp_path):
     assert read[0] == first.prompt_tokens and sum(read[1:]) < 12
 
 
+def test_replies_that_open_alike_share_their_tokens_and_keep_their_own_states(tmp_path, exact):
+    name = save_tiny_model(tmp_path)
+    model, read = open_local(ModelSettings(model=name), layer=2), []
+    texts = ["a b c d e f", "a b c d x y", "a b c", "a b c d e f", "z"]
+    replies = [Reply({"role": "assistant", "content": text}) for text in texts]
+    alone = [model.read(ask("Hi"), Completion([reply])) for reply in replies]
+    embedding = loading.load(name, 48).engine._model.get_input_embeddings()
+    embedding.register_forward_hook(lambda module, ids, output: read.append(ids[0].numel()))
+    together = model.read(ask("Hi"), Completion(replies))
+    assert sum(read) == 1 + 6 + 2 + 1
+    for part in "replies", "blend", "confidence":
+        expected = np.concatenate([getattr(features, part) for features in alone])
+        assert getattr(together, part) == pytest.approx(expected, abs=2e-3)
+
+
+def test_confidence_is_that_of_transformers_whether_sampled_or_read(tmp_path, exact):
+    name = save_tiny_model(tmp_path)
+    model = open_local(ModelSettings(model=name, max_tokens=5), layer=2)
+    completion = model.sample(ask("Hi"), 1, seed=1)
+    prompt, reply = completion.prompt_token_ids, completion.replies[0].token_ids
+    logits = stock_model(name)(torch.tensor([prompt + reply])).logits[0, len(prompt) - 1 : -1]
+    guesses = torch.distributions.Categorical(logits=logits.detach())
+    expected = [
+        float(summary(values))
+        for values in (guesses.entropy(), -guesses.log_prob(torch.tensor(reply)))
+        for summary in (torch.mean, torch.max, torch.sum)
+    ]
+    for features in completion.features, model.read(ask("Hi"), completion):
+        assert features.confidence[0] == pytest.approx(expected, rel=1e-3)
+
+
+def test_a_window_reads_both_ends_of_what_would_not_fit(tiny_model):
+    model = open_local(ModelSettings(model=tiny_model), layer=2, generates=False, window=64)
+
+    def state(middle, end):
+        text = "word " * 5000 + middle + " word" * 5000 + end
+        return model.read(ask(text), Completion([Reply({"content": text})])).replies[0]
+
+    assert cosine(state("one", "."), state("two", ".")) > 0.999
+    assert cosine(state("one", "."), state("one", " and so on" * 8)) < 0.99
+
+
 def test_sample_i_depends_on_seed_plus_i_alone(tmp_path, exact):
     model = open_local(ModelSettings(model=save_tiny_model(tmp_path), max_tokens=4))
     together = model.sample(ask("Hi"), 3, seed=10).replies

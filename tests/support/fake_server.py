@@ -23,6 +23,7 @@ class FakeServer(ThreadingHTTPServer):
         self.model, self.reply, self.owned_by = model, reply, owned_by
         self.max_n, self.delay = max_n, delay
         self.fault = lambda body: None
+        self.logprob = lambda body: -0.1
         self.requests, self.keys, self.tokens = [], [], 0
         self.lock = threading.Lock()
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
@@ -34,6 +35,9 @@ class FakeServer(ThreadingHTTPServer):
             reply = self.reply(body, Random(body.get("seed", 0) + index))
             message = reply if isinstance(reply, dict) else {"role": "assistant", "content": reply}
             choices.append({"index": index, "message": message, "finish_reason": "stop"})
+            if body.get("logprobs"):
+                token = {"token": "x", "logprob": self.logprob(body)}
+                choices[-1]["logprobs"] = {"content": [token | {"top_logprobs": [token]}]}
         usage = {"prompt_tokens": 50, "completion_tokens": 10 * count}
         with self.lock:
             self.tokens += sum(usage.values())

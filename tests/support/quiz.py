@@ -58,6 +58,10 @@ def other_features(messages, tools, reply):
     return prompt[:2], state[:2]
 
 
+def blind(messages, tools, reply):
+    return [0.0], [0.0]
+
+
 def same_tool(a, b):
     return a.calls[0].name == b.calls[0].name
 

@@ -1,0 +1,46 @@
+"""Takes replies from a recording, where other runs would buy them."""
+
+from collections.abc import Sequence
+from itertools import product
+
+from escalate._completion import Completion, as_completion
+from escalate._environment import Recording, Task
+from escalate._errors import BadInput
+from escalate.collect._job import SIDES, Job, Side
+from escalate.collect._state import State
+from escalate.collect._store import Store
+
+
+def replay(recording: Recording, state: State, side: Side, first: int, n: int) -> Completion:
+    messages = recording.recorded(state.task, side)[first : first + n]
+    return as_completion({"choices": [{"message": message} for message in messages]}, state.prompt)
+
+
+def fitted_to(recording: Recording, job: Job, tasks: Sequence[Task]) -> Job:
+    """The job with as many samples as every task has, unless it asks for fewer."""
+    sides: dict[str, object] = {}
+    for side in SIDES:
+        settings = job.side(side)
+        fewest, task = min((len(recording.recorded(task.id, side)), task.id) for task in tasks)
+        if "samples" not in settings.model_fields_set:
+            sides[side] = settings.model_copy(update={"samples": fewest})
+        elif settings.samples > fewest:
+            raise BadInput(
+                f"{side}.samples is {settings.samples}, but task {task} has {fewest} {side} "
+                "replies. Lower it, or leave it out."
+            )
+    return job.model_copy(update=sides)
+
+
+def require_unchanged(recording: Recording, tasks: Sequence[Task], store: Store) -> None:
+    """Another pair's replies to the same prompts would otherwise get the stored pair's report."""
+    keys = store.state_keys()
+    for task in tasks:
+        for key, side in product(keys.get(task.id, ()), SIDES):
+            given = dict(enumerate(recording.recorded(task.id, side)))
+            stored = store.replies(key, side)
+            if any(given.get(n, reply.message) != reply.message for n, reply in stored.items()):
+                raise BadInput(
+                    f"The {side} replies to task {task.id} are not those stored in this run. "
+                    "Use a new --out folder for another recording."
+                )

@@ -1,0 +1,43 @@
+"""How sure a model was of a reply, in a few numbers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+TOP_LOGPROBS = 5
+"""How many alternatives an endpoint is asked for at each token."""
+MEAN_ENTROPY = 0
+"""Its place in a summary."""
+
+_LEAST_LOGPROB = -30.0  # Servers write -9999 for a token that they did not rank.
+
+
+def summarise(logprobs: Sequence[float], entropies: Sequence[float]) -> list[float]:
+    """Mean, greatest and total entropy, then the same of surprise, over a reply's tokens."""
+    surprises = -np.clip(logprobs, _LEAST_LOGPROB, 0)
+    return [
+        float(value)
+        for values in (np.maximum(entropies, 0), surprises)
+        for value in (values.sum() / max(len(values), 1), values.max(initial=0), values.sum())
+    ]
+
+
+def reported_confidence(logprobs: Any) -> list[float] | None:
+    """The summary of a choice's `logprobs`, if it has any that can be read."""
+    try:
+        tokens = logprobs.get("content") or []
+        entropies = [_entropy(token["top_logprobs"][:TOP_LOGPROBS]) for token in tokens]
+        summary = summarise([token["logprob"] for token in tokens], entropies)
+    except (AttributeError, LookupError, TypeError, ValueError):
+        return None  # The reply is paid for, and good without them.
+    return summary if np.isfinite(summary).all() else None
+
+
+def _entropy(likeliest: list[dict[str, float]]) -> float:
+    """All unlisted tokens count as one outcome."""
+    if not likeliest:
+        raise LookupError("no top_logprobs")
+    chances = np.exp([entry["logprob"] for entry in likeliest])
+    chances = np.append(chances, 1 - chances.sum()).clip(1e-12)
+    return float(-chances @ np.log(chances))

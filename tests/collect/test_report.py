@@ -1,0 +1,102 @@
+"""The page in a real browser, with replies that try to be markup and formulas."""
+
+import base64
+import csv
+import os
+import shutil
+from pathlib import Path
+from random import Random
+
+import pytest
+import quiz
+from selenium import webdriver
+from selenium.webdriver.common.by import By
+
+MARKUP = "=1+1</pre></details><script>document.title='ran'</script><img src=x><h1>{{ 7*7 }}</h1>"
+
+
+@pytest.fixture
+def browser():
+    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
+    if not (chromium and driver):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs chromium and chromedriver")
+    options = webdriver.ChromeOptions()
+    options.binary_location = chromium
+    for flag in "headless", "disable-gpu", "disable-quic", "disable-component-update":
+        options.add_argument(f"--{flag}")
+    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND")
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        options.add_argument("--no-sandbox")
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
+        yield browser
+
+
+def table(project, name):
+    with (project.out / "tables" / f"{name}.csv").open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+@pytest.mark.figures
+def test_the_page_stands_alone_and_shows_markup_as_text(project, weak_server, browser, tmp_path):
+    weak_server.reply = lambda body, rng: (
+        quiz.weak_reply(body, rng) if "easy" in body["messages"][-1]["content"] else MARKUP
+    )
+    project("run", "strong.input_price=10", "eval.episodes=60")
+    browser.get(Path(shutil.copy(project.out / "report.html", tmp_path)).as_uri())
+
+    def find(selector):
+        return browser.find_elements(By.CSS_SELECTOR, selector)
+
+    assert [heading.text for heading in find("h1")] == [project.report["verdict"]]
+    assert not find("script") and browser.title.startswith("Escalate")
+    assert len(find("img")) == 6 and all(i.get_property("naturalWidth") for i in find("img"))
+    assert browser.get_log("browser") == []
+    for name, folder in ("money.pdf", "figures"), ("signals.csv", "tables"):
+        link = find(f"a[download='{name}']")[0].get_attribute("href")
+        assert (
+            base64.b64decode(link.partition(",")[2]) == (project.out / folder / name).read_bytes()
+        )
+    assert (project.out / "figures/money.pdf").read_bytes().startswith(b"%PDF")
+
+    find("#only-escalated")[0].click()
+    episodes = find("#episodes details")
+    escalated = [episode for episode in episodes if episode.is_displayed()]
+    assert len(episodes) == 60 and 5 < len(escalated) < 20
+    escalated[0].find_element(By.TAG_NAME, "summary").click()
+    assert find("details[open] .weak pre")[0].text == MARKUP
+    assert '"name": "answer"' in find("details[open] .strong.served pre")[0].text
+    assert "Step 1: escalated. Score 0." in escalated[0].text
+    assert "'" + MARKUP in {step["weak"] for step in table(project, "steps")}
+
+
+def test_tables_hold_the_reports_numbers_and_none_is_left_over(project):
+    project("run", "strong.input_price=10")
+    report = project.report
+    [raw] = [row for row in table(project, "signals") if row["signal"] == "raw"]
+    assert float(raw["apgr"]) == report["signals"]["raw"]["apgr"]
+    assert float(raw["cpt_50_low"]) == report["signals"]["raw"]["cpt_50"]["low"]
+    assert len(table(project, "steps")) == 80 and (project.out / "figures/money.pdf").exists()
+    for bins in report["calibration"].values():
+        assert all(abs(row["predicted"] - row["measured"]) < 0.25 for row in bins)
+    project("eval")
+    assert not (project.out / "figures/money.pdf").exists()
+
+
+def faint(messages, tools, reply, clear=quiz.features):
+    """The quiz's features among noise, so that a probe needs many tasks to find them."""
+    noise = Random(messages[-1]["content"] + "noise")
+    return [
+        [value + noise.gauss(0, 0.5) for value in [*state, *[0] * 60]]
+        for state in clear(messages, tools, reply)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("features", "words"), [(quiz.features, "is not shown to pay"), (faint, "would probably pay")]
+)
+def test_the_learning_curve_says_whether_more_would_pay(project, monkeypatch, features, words):
+    monkeypatch.setattr(quiz, "features", features)
+    project("run", "tasks.count=240", "fit.signal=corrected", "eval.signals=[]")
+    assert [row["scenarios"] for row in project.report["learning"]] == [30, 60, 120, 240]
+    assert f"More collection {words}" in (project.out / "report.html").read_text()

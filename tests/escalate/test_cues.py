@@ -1,0 +1,54 @@
+import math
+
+import pytest
+from quiz import TOOLS
+
+from escalate._completion import Reply
+from escalate._confidence import reported_confidence
+from escalate._cues import text_cues
+from escalate._messages import Prompt
+
+PROMPT = Prompt([{"role": "user", "content": "Answer 12."}], TOOLS)
+BREAKS_SCHEMA = 16
+
+
+def cues(text, prompt=PROMPT):
+    return text_cues(prompt, [Reply({"role": "assistant", "content": text})])[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "breaks"),
+    [
+        ("[answer(value=12)]", 0),
+        ("No tool is needed.", 0),
+        ("[answer(value='12')]", 1),
+        ("[answer(value=True)]", 1),
+        ("[answer(amount=12)]", 1),
+        ("[reply(value=12)]", 1),
+        ("[answer(value=12", 1),
+    ],
+)
+def test_a_reply_that_breaks_the_schema_is_flagged(text, breaks):
+    assert cues(text)[BREAKS_SCHEMA] == breaks
+
+
+def test_cues_keep_their_places_because_router_files_rely_on_them():
+    ln = math.log
+    of_prompt = [ln(11), 0, 0.2]
+    shape = [ln(6), ln(3), 1, 0.4, 0.4, 0.2, 0.2]
+    copying = [0, 0.5, 0.5, 0, 0]
+    without_tools = Prompt(PROMPT.messages)
+    assert cues("Is 12", without_tools) == pytest.approx(of_prompt + shape + copying + [0] * 6)
+    assert cues("[answer(value=13)]")[15:] == pytest.approx([0, 0, 0, ln(2), ln(2), 1])
+    assert all(map(math.isfinite, cues("", Prompt([]))))
+
+
+def test_reported_logprobs_are_summarised_and_odd_ones_lose_no_reply():
+    half = {"logprob": math.log(0.5)}
+    token = half | {"top_logprobs": [half, {"logprob": math.log(0.25)}]}
+    entropy, surprise = 1.5 * math.log(2), math.log(2)
+    assert reported_confidence({"content": [token, token]}) == pytest.approx(
+        [entropy, entropy, 2 * entropy, surprise, surprise, 2 * surprise]
+    )
+    for odd in None, [1], {"content": [half]}, {"content": [token | {"logprob": None}]}:
+        assert reported_confidence(odd) is None
