@@ -10,7 +10,7 @@ demo: setup
 	$(BIN)/escalate run quickstart --out runs/quickstart
 
 test: setup tagger
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 check: setup
 	$(BIN)/ruff check .
@@ -22,10 +22,10 @@ setup: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q '$(TORCH)+cpu' 2>/dev/null \
-	  || $(BIN)/pip install -q '$(TORCH)+cpu' --extra-index-url $(CPU_INDEX) --retries 1 2>/dev/null \
-	  || $(BIN)/pip install -q '$(TORCH)'
-	$(BIN)/pip install -q -e '.[dev]'
+	$(BIN)/pip install -q --no-compile '$(TORCH)+cpu' 2>/dev/null \
+	  || $(BIN)/pip install -q --no-compile '$(TORCH)+cpu' --extra-index-url $(CPU_INDEX) --retries 1 2>/dev/null \
+	  || $(BIN)/pip install -q --no-compile '$(TORCH)'
+	$(BIN)/pip install -q --no-compile -e '.[dev]'
 	touch $@
 
 # WebShop's reward needs a spaCy model that is not on PyPI.

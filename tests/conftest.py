@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,17 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    """The servers' tests take longest, so they go first while another worker does the rest."""
+    items.sort(key=lambda item: not item.get_closest_marker("vllm"))
+
+
+def pytest_runtest_setup(item):
+    for marker in item.iter_markers("needs"):
+        if missing := [program for program in marker.args if not shutil.which(program)]:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{missing[0]} is not installed")
 
 
 @pytest.fixture(scope="session")

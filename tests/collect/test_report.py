@@ -17,18 +17,17 @@ MARKUP = "=1+1</pre></details><script>document.title='ran'</script><img src=x><h
 
 @pytest.fixture
 def browser():
-    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    if not (chromium and driver):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs chromium and chromedriver")
     options = webdriver.ChromeOptions()
-    options.binary_location = chromium
+    options.binary_location = shutil.which("chromium")
     for flag in "headless", "disable-gpu", "disable-quic", "disable-component-update":
         options.add_argument(f"--{flag}")
     options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND")
     if hasattr(os, "geteuid") and os.geteuid() == 0:
         options.add_argument("--no-sandbox")
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
+    with webdriver.Chrome(
+        options, webdriver.ChromeService(shutil.which("chromedriver"))
+    ) as browser:
         yield browser
 
 
@@ -38,6 +37,7 @@ def table(project, name):
 
 
 @pytest.mark.figures
+@pytest.mark.needs("chromium", "chromedriver")
 def test_the_page_stands_alone_and_shows_markup_as_text(project, weak_server, browser, tmp_path):
     weak_server.reply = lambda body, rng: (
         quiz.weak_reply(body, rng) if "easy" in body["messages"][-1]["content"] else MARKUP

@@ -37,7 +37,12 @@ def acecode_tasks(folder):
 
 
 @pytest.mark.parametrize(
-    ("name", "tasks"), [("math", math_tasks), ("spider", spider_tasks), ("acecode", acecode_tasks)]
+    ("name", "tasks"),
+    [
+        ("math", math_tasks),
+        ("spider", spider_tasks),
+        pytest.param("acecode", acecode_tasks, marks=pytest.mark.needs("bwrap")),
+    ],
 )
 def test_from_collection_to_report(tmp_path, name, tasks):
     project = Project(tmp_path, (EXAMPLES / f"{name}.toml").read_text())

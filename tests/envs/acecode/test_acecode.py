@@ -12,6 +12,8 @@ from escalate._errors import BadInput
 from escalate.envs import load_environment
 from escalate.envs._code.calls import calls_of
 
+pytestmark = pytest.mark.needs("bwrap")
+
 DOUBLE = "def f(x):\n    return 2 * x"
 ACECODE = {
     "id": "oss_1",

@@ -1,7 +1,4 @@
-"""Each program here stops by itself, so it would do no harm even if the sandbox failed.
-
-None of these tests skips: without a working sandbox they fail, and say how to get one.
-"""
+"""Each program here stops by itself, so it would do no harm even if the sandbox failed."""
 
 import os
 import socket
@@ -16,6 +13,8 @@ from escalate.envs import load_environment
 from escalate.envs._code import bubblewrap
 from escalate.envs._code import sandbox as module
 from escalate.envs._code.sandbox import Sandbox
+
+pytestmark = pytest.mark.needs("bwrap")
 
 ROW = {"question": "Give one.", "test_cases": ["assert f() == 1"]}
 IMPORTS = "import os, resource, socket, subprocess, sys, threading, time\n"
