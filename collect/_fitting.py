@@ -27,11 +27,11 @@ def fit(run: Run) -> None:
     """Write the router. Only multi-step calibration can buy a reply."""
     job, data = run.job, fitting_data(run)
     scorer, _ = train(job.fit.signal, data, Lesson.of(run, data))
-    router = scorer.router
     if not run.environment.single_turn:
         thresholds, failures = calibrate_in_closed_loop(run, job.fit.signal, by_router(run, scorer))
         run.store.put_note(CALIBRATION_FAILURES, [asdict(failure) for failure in failures])
-        router = replace(router, thresholds=np.array(list(thresholds.items())))
+        router = replace(scorer.router, thresholds=np.array(list(thresholds.items())))
+        scorer = replace(scorer, router=router)
     header = RouterHeader(
         spec=run.sampler.spec,
         features=job.features,
@@ -41,12 +41,12 @@ def fit(run: Run) -> None:
         budget=job.budget,
         fitted_on=_provenance(run, data),
     )
-    run.write(FILE_NAME, router_bytes(router, header))
+    run.write(FILE_NAME, router_bytes(scorer, header))
 
 
 def fitted_router(run: Run, data: Dataset) -> Scorer:
     """The folder's router, if `data` is what it learned from. Any other could have seen tests."""
-    router, header = read_router(run.folder)
+    scorer, header = read_router(run.folder)
     require_model(run.job.weak.model, [header.weak.model])
     header.spec.require(run.sampler.spec, "Run `escalate fit` to fit a router on these.")
     inputs = inputs_for(run.job.fit.signal, data.parts)
@@ -55,7 +55,7 @@ def fitted_router(run: Run, data: Dataset) -> Scorer:
             f"The router in {run.folder} was fitted on other tasks, labels or settings. "
             "Run `escalate fit` first."
         )
-    return Scorer(router, inputs)
+    return scorer
 
 
 def _provenance(run: Run, data: Dataset) -> str:

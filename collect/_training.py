@@ -20,6 +20,7 @@ Mask = NDArray[np.bool_]
 
 TRUST_IN_G = (1.0, 0.75, 0.5)
 """How much of f_g's variation `default` may keep. Its errors add to those of f_d."""
+AS_GOOD = 0.01
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Predictions:
 
     @classmethod
     def by(cls, scorer: Scorer, parts: Parts) -> "Predictions":
-        for_g, for_d = representations(scorer.inputs, parts)
+        for_g, for_d = scorer.representations(parts)
         return cls(scorer.router.f_d.predict(for_d), scorer.router.f_g.predict(for_g))
 
     @property
@@ -101,14 +102,22 @@ def train(signal: Learned, data: Dataset, lesson: Lesson) -> tuple[Scorer, Predi
         trust: Predictions(sigmoid(logits_d), sigmoid(trust * logits_g + (1 - trust) * usual))
         for trust in (TRUST_IN_G if inputs else (1.0,))
     }
-    d, g = data.d[lesson.held_out], data.g[lesson.held_out]
-    trust = max(
-        candidates,
-        key=lambda trust: area(*agreement(candidates[trust], d, g).corners(np.ones(len(g)))),
-    )
+    trust = _best(candidates, data.d[lesson.held_out], data.g[lesson.held_out])
     f_g = replace(f_g, weights=trust * f_g.weights, bias=trust * f_g.bias + (1 - trust) * usual)
-    held_out = candidates[trust]
-    return Scorer(DisagreementRouter(f_d, f_g, held_out.scores.ravel()), inputs), held_out
+    router = DisagreementRouter(f_d, f_g, candidates[trust].scores.ravel())
+    text = data.parts["text"]
+    text_range = np.array([text.min(axis=(0, 1)), text.max(axis=(0, 1))]) if inputs else None
+    return Scorer(router, inputs, text_range), candidates[trust]
+
+
+def _best(candidates: dict[float, Predictions], d: Floats, g: Floats) -> float:
+    """The first candidate whose lead in agreement over random is about as good as any."""
+    leads = {}
+    for name, predictions in candidates.items():
+        shares, heights = agreement(predictions, d, g).corners(np.ones(len(g)))
+        leads[name] = area(shares, heights) - (heights[0] + heights[-1]) / 2
+    best = max(leads.values())
+    return next(name for name, lead in leads.items() if lead >= best - AS_GOOD * abs(best))
 
 
 def agreement(predictions: Predictions, d: Floats, g: Floats) -> Ranking:

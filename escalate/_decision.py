@@ -48,17 +48,15 @@ class Decider:
         features_url: str | None,
         features: FeatureFunction | None,
     ) -> "Decider":
-        router, header = read_router(path)
-        tau = router.tau(header.budget if budget is None else budget)
+        scorer, header = read_router(path)
+        tau = scorer.router.tau(header.budget if budget is None else budget)
         names = [header.weak.model, *header.weak_names]
         named = header.weak.model != UNNAMED
         if weak_model and named:
             require_model(weak_model, names)
         source = _open_source(header, weak_url, features_url, features)
         header.spec.require(source.spec, _REFIT)
-        return cls(
-            Scorer(router, header.inputs), source, tau, names if named and not weak_model else None
-        )
+        return cls(scorer, source, tau, names if named and not weak_model else None)
 
     def decide(self, prompt: Prompt, weak: Completion) -> Decision:
         """Whether the first weak reply stands. A feature source that is down keeps it."""

@@ -13,7 +13,7 @@ from escalate._completion import Floats
 STATES_PER_CUE = 32
 """A cue is penalised as lightly as if it were one in this many of the hidden units."""
 LEAST_CUE_SPREAD = 0.1
-"""Or a cue that hardly varied in training would swamp all else when it later does."""
+"""Or a cue that hardly varies, such as a rare flag, would hardly be penalised."""
 
 
 def solve_path(

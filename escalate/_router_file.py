@@ -11,7 +11,7 @@ from escalate._completion import FeatureSpec
 from escalate._errors import BadInput
 from escalate._probe import ProbabilityProbe
 from escalate._router import DisagreementRouter
-from escalate._scorer import Part
+from escalate._scorer import Part, Scorer
 from escalate._settings import FeatureSettings, ModelSettings, Settings
 
 FILE_NAME = "router.safetensors"
@@ -35,7 +35,8 @@ class RouterHeader(Settings):
     """A digest of the labelled states and settings behind the probes."""
 
 
-def router_bytes(router: DisagreementRouter, header: RouterHeader) -> bytes:
+def router_bytes(scorer: Scorer, header: RouterHeader) -> bytes:
+    router = scorer.router
     arrays = {
         "f_d.weights": router.f_d.weights,
         "f_d.bias": [router.f_d.bias],
@@ -43,6 +44,7 @@ def router_bytes(router: DisagreementRouter, header: RouterHeader) -> bytes:
         "f_g.bias": [router.f_g.bias],
         "validation_scores": router.validation_scores,
         "thresholds": router.thresholds,
+        "text_range": scorer.text_range,
     }
     return save(
         {k: np.ascontiguousarray(v, dtype=np.float64) for k, v in arrays.items() if v is not None},
@@ -54,7 +56,7 @@ def router_bytes(router: DisagreementRouter, header: RouterHeader) -> bytes:
     )
 
 
-def read_router(path: Path) -> tuple[DisagreementRouter, RouterHeader]:
+def read_router(path: Path) -> tuple[Scorer, RouterHeader]:
     """Open a router file, or the one in a run's folder."""
     file = path / FILE_NAME if path.is_dir() else path
     if not file.exists():
@@ -78,6 +80,6 @@ def read_router(path: Path) -> tuple[DisagreementRouter, RouterHeader]:
             f"{file} is damaged, or is not an Escalate router. `escalate fit` makes it again."
         ) from error
     router = DisagreementRouter(f_d, f_g, arrays["validation_scores"], arrays.get("thresholds"))
-    return router, header.model_copy(
+    return Scorer(router, header.inputs, arrays.get("text_range")), header.model_copy(
         update={"weak": header.weak.model_copy(update={"api_key_env": None})}
     )

@@ -56,8 +56,15 @@ class Scorer:
 
     router: DisagreementRouter
     inputs: tuple[Part, ...] = ()
+    text_range: Floats | None = None
+    """The least and greatest of each text cue in training. No trend is followed past them."""
+
+    def representations(self, parts: Parts) -> tuple[Floats, Floats]:
+        if self.text_range is not None:
+            parts = {**parts, "text": np.clip(parts["text"], *self.text_range)}
+        return representations(self.inputs, parts)
 
     def score(self, parts: Parts) -> float:
         """The score of one state's first reply."""
-        for_g, for_d = representations(self.inputs, parts)
+        for_g, for_d = self.representations(parts)
         return float(self.router.scores(for_g[0], for_d[0]))

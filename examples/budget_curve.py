@@ -14,7 +14,7 @@ report = json.loads(Path(run, "report.json").read_text())
 
 figure = Figure(figsize=(6, 4), layout="constrained")
 axes = figure.subplots()
-for name in "corrected", "raw", "random":
+for name in "default", "corrected", "random":
     points = report["signals"][name]["points"]
     # The share that was spent, which is not the budget that was asked for.
     spent = [point["realized"] for point in points]

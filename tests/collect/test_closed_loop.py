@@ -9,7 +9,6 @@ from fake_server import error, serving
 
 from escalate import calibrate_budget
 from escalate._router_file import read_router
-from escalate._scorer import Scorer
 from escalate.collect._episode import play
 from escalate.collect._job_file import read_job
 from escalate.collect._rollouts import roll_out, strong_share
@@ -56,10 +55,10 @@ def test_dagger_beats_weak_only_collection_at_the_same_budget(runs):
 
 def test_closed_loop_calibration_lands_nearer_its_budget_than_open_loop(runs):
     project = runs[0]
-    router, _ = read_router(project.out)
-    open_loop = calibrate_budget(router.validation_scores, 0.2)
+    scorer, _ = read_router(project.out)
+    open_loop = calibrate_budget(scorer.router.validation_scores, 0.2)
     with open_run(read_job(str(project.job)), vault.Vault(100), project.out) as run:
-        score_of = by_router(run, Scorer(router))
+        score_of = by_router(run, scorer)
         spent = strong_share(roll_out(run, "", run.splits.test, lambda t: score_of(t) > open_loop))
     closed_loop = point(project.report, "corrected", 0.2)["realized"]
     assert abs(closed_loop - 0.2) < 0.05 and abs(spent - 0.2) > 0.2
@@ -92,7 +91,7 @@ def test_running_again_buys_nothing_and_reports_the_same(runs):
 
 
 def test_other_budgets_lie_between_the_calibrated_ones(runs):
-    router, _ = read_router(runs[1].out)
+    router = read_router(runs[1].out)[0].router
     taus = [router.tau(budget) for budget in np.linspace(0, 1, 21)]
     assert taus == sorted(taus, reverse=True) and taus[-1] == 0
     assert router.tau(0.2) == point(runs[1].report, "corrected", 0.2)["tau"]
@@ -129,7 +128,7 @@ def test_the_default_router_and_baselines_get_rollouts_of_their_own(small):
     report = small.report
     assert list(report["signals"]) == ["default", "corrected", "self_consistency", "random"]
     assert report["signals"]["self_consistency"]["weak_samples"] == 2
-    assert read_router(small.out)[0].tau(0.2) == point(report, "default", 0.2)["tau"]
+    assert read_router(small.out)[0].router.tau(0.2) == point(report, "default", 0.2)["tau"]
     assert 0 < report["weak_cost"] < point(report, "default", 0.2)["cost"] < report["strong_cost"]
     with (small.out / "tables/steps.csv").open() as file:
         steps = list(csv.DictReader(file))

@@ -230,4 +230,4 @@ def test_a_key_is_never_written_down(project, strong_server, monkeypatch):
     monkeypatch.setenv("ESCALATE_STRONG_API_KEY", "very-secret")
     project("run", "tasks.limit=4")
     assert strong_server.keys[0] == "Bearer very-secret"
-    assert not any(b"very-secret" in file.read_bytes() for file in project.out.iterdir())
+    assert not any(b"very-secret" in file.read_bytes() for file in project.out.rglob("*.*"))

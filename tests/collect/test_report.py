@@ -5,7 +5,6 @@ import csv
 import os
 import shutil
 from pathlib import Path
-from random import Random
 
 import pytest
 import quiz
@@ -83,20 +82,17 @@ def test_tables_hold_the_reports_numbers_and_none_is_left_over(project):
     assert not (project.out / "figures/money.pdf").exists()
 
 
-def faint(messages, tools, reply, clear=quiz.features):
-    """The quiz's features among noise, so that a probe needs many tasks to find them."""
-    noise = Random(messages[-1]["content"] + "noise")
-    return [
-        [value + noise.gauss(0, 0.5) for value in [*state, *[0] * 60]]
-        for state in clear(messages, tools, reply)
-    ]
+def topic(messages, tools, reply):
+    """One of 40 topics, each of one kind. A probe knows only those that it has seen."""
+    state = [float(int(messages[-1]["content"].split()[1]) % 40 == n) for n in range(40)]
+    return state, state
 
 
 @pytest.mark.parametrize(
-    ("features", "words"), [(quiz.features, "is not shown to pay"), (faint, "would probably pay")]
+    ("features", "words"), [(quiz.features, "is not shown to pay"), (topic, "would probably pay")]
 )
 def test_the_learning_curve_says_whether_more_would_pay(project, monkeypatch, features, words):
     monkeypatch.setattr(quiz, "features", features)
-    project("run", "tasks.count=240", "fit.signal=corrected", "eval.signals=[]")
-    assert [row["scenarios"] for row in project.report["learning"]] == [30, 60, 120, 240]
+    project("run", "tasks.count=120", "fit.signal=corrected", "eval.signals=[]")
+    assert [row["scenarios"] for row in project.report["learning"]] == [15, 30, 60, 120]
     assert f"More collection {words}" in (project.out / "report.html").read_text()

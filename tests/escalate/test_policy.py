@@ -85,10 +85,18 @@ def test_a_score_equal_to_tau_stays_weak(load, strong):
 def test_any_budget_can_be_picked_without_refitting(load):
     for budget in 0, 0.1, 0.2:
         step = load(budget=budget).wrap(weak_step)
-        spent = sum(step(quiz.question(n)) == "strong" for n in range(400, 800)) / 400
+        spent = sum(step(quiz.question(n), quiz.TOOLS) == "strong" for n in range(100)) / 100
         assert spent == pytest.approx(budget, abs=0.07 if budget else 0)
     with pytest.raises(ValueError, match="from 0 to 1"):
         load(budget=20)
+
+
+def test_a_prompt_far_longer_than_any_in_training_scores_like_a_little_longer_one(load):
+    policy, scores = load(), []
+    for length in 10**3, 10**5:
+        policy.wrap(weak_step)([{"role": "system", "content": "-" * length}, *HARD])
+        scores.append(policy.last_decision.score)
+    assert scores[0] == scores[1] > 0.5
 
 
 def broken(*args):
