@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from escalate._completion import Floats
 from escalate._confidence import MEAN_ENTROPY
+from escalate._method import is_valid
 from escalate._scorer import Parts
 from escalate.collect._signals import SignalName
 
@@ -17,18 +18,18 @@ Scores = Mapping[SignalName, Floats]
 
 
 def cluster_sizes(actions: Sequence[T], differ: Callable[[T, T], bool]) -> list[int]:
-    """The size of each reply's cluster. It joins the first whose first member is the same."""
+    """The size of each reply's cluster: the first whose leader is the same. 0 if it is invalid."""
     leaders: list[int] = []
     for index, action in enumerate(actions):
         same = (leader for leader in dict.fromkeys(leaders) if not differ(actions[leader], action))
         leaders.append(next(same, index))
-    return [leaders.count(leader) for leader in leaders]
+    return [leaders.count(leader) * is_valid(actions[leader]) for leader in leaders]
 
 
 def consistency_scores(sizes: Floats) -> Scores:
     """From `cluster_sizes` along the last axis. Each is a score from 0 to 1, for every reply."""
     count = sizes.shape[-1]
-    shares = np.sort(sizes / count)  # Sorted, so that equal clusterings tie exactly.
+    shares = np.sort(np.maximum(sizes, 1) / count)  # Sorted, so that equal clusterings tie.
     entropy = -np.log(shares).mean(axis=-1, keepdims=True) / np.log(count)
     return {
         "self_consistency": np.broadcast_to(1 - shares[..., -1:], sizes.shape),
@@ -38,7 +39,8 @@ def consistency_scores(sizes: Floats) -> Scores:
 
 def entropy_scores(parts: Parts) -> Scores:
     """Mean token entropy H as H / (1 + H), since no score may pass 1. Empty if there is none."""
-    logged = parts.get("logprobs", parts.get("confidence"))
+    mostly_reported = "logprobs" in parts and (parts["logprobs"][..., -1] > 0).mean() > 0.5
+    logged = parts.get("logprobs" if mostly_reported else "confidence")
     return {} if logged is None else {"entropy": -np.expm1(-logged[..., MEAN_ENTROPY])}
 
 

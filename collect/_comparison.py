@@ -66,3 +66,9 @@ def compare(
             own.line,
         )
     return results
+
+
+def lead_over_both(measured: Measured, budget: float, bootstrap: Bootstrap) -> Estimate:
+    trial = next(trial for trial in measured.trials if trial.budget == budget)
+    better = measured.curve.heights[:, [0, -1]].max(axis=1)
+    return Estimate(*bootstrap.rate(trial.success - better, least=-1))

@@ -10,7 +10,6 @@ from escalate._completion import Floats
 from escalate._environment import Task
 from escalate._errors import BadInput, RequestFailed
 from escalate._scorer import Parts
-from escalate.collect._progress import console
 from escalate.collect._run import Run
 from escalate.collect._splits import scenario_of
 
@@ -66,8 +65,6 @@ def load_dataset(run: Run, tasks: Sequence[Task], phases: Sequence[int]) -> Data
 
     found = run.map("Reading features", read, list(states))
     common = [name for name in found[0] if all(name in state for state in found)]
-    if run.job.weak.logprobs and run.job.weak.url and "logprobs" not in common:
-        console.print("Warning: some weak replies came without logprobs, so none are used.")
     parts = {name: np.array([state[name] for state in found]) for name in common}
     d, g = zip(*map(run.labeller.targets, states), strict=True)
     return Dataset(list(states), list(states.values()), parts, np.array(d), np.array(g))

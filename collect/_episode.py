@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from random import Random
 
 from escalate._environment import Episode, Outcome, Task
-from escalate._errors import BadInput, EscalateError, GaveUp, RequestFailed, Unavailable
+from escalate._errors import BadInput, GaveUp, RequestFailed, Unavailable, described
 from escalate._messages import Message, Prompt, digest, plain
 from escalate.collect._run import Run
 from escalate.collect._state import GREEDY, State, Step
@@ -21,6 +21,7 @@ class Turn:
 
     state: State
     episode: Episode
+    attempt: int
     position: int
     sample: int
     """The weak sample that would act. No other attempt, or visit to this state, uses it."""
@@ -41,6 +42,7 @@ Chooser = Callable[[Turn], Step]
 @dataclass
 class Played:
     task: Task
+    attempt: int
     steps: list[Step] = field(default_factory=list)
     replies: list[Message] = field(default_factory=list)
     outcome: Outcome | None = None
@@ -49,15 +51,12 @@ class Played:
     @property
     def failure(self) -> str | None:
         """Why the episode did not reach its end."""
-        if self.error is None:
-            return None
-        kind = "" if isinstance(self.error, EscalateError) else f"{type(self.error).__name__}: "
-        return f"{kind}{self.error}".encode(errors="replace").decode()
+        return None if self.error is None else described(self.error)
 
 
 def play(run: Run, task: Task, attempt: int, choose: Chooser, scored: bool = False) -> Played:
     """One episode. A fault of its own ends it; a fault of the whole run is raised."""
-    played = Played(task)
+    played = Played(task, attempt)
     visits: Counter[str] = Counter()
     luck = Random(digest(run.job.seed, task.id, attempt))
     try:
@@ -68,7 +67,8 @@ def play(run: Run, task: Task, attempt: int, choose: Chooser, scored: bool = Fal
                 sample = _pair(attempt, visits[state.key])
                 visits[state.key] += 1
                 strong = GREEDY if run.job.strong.can_be_greedy else sample
-                turn = Turn(state, episode, len(played.steps), sample, strong, luck.random())
+                position = len(played.steps)
+                turn = Turn(state, episode, attempt, position, sample, strong, luck.random())
                 step = choose(turn)
                 # Before its reply, so that a strong call that fails still counts as spent.
                 played.steps.append(step)

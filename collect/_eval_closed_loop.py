@@ -1,5 +1,6 @@
 """Evaluates multi-step tasks. Every point of every curve comes from rollouts of its own."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -10,7 +11,7 @@ from escalate._errors import BadInput
 from escalate._method import escalates
 from escalate._router import NEVER
 from escalate._scorer import Scorer
-from escalate.collect._comparison import Measured, Trial, compare
+from escalate.collect._comparison import Measured, Trial, compare, lead_over_both
 from escalate.collect._costs import Costs
 from escalate.collect._dataset import Dataset
 from escalate.collect._episode import Played, Turn
@@ -26,7 +27,6 @@ from escalate.collect._rollouts import calibrate_in_closed_loop, roll_out
 from escalate.collect._run import Run
 from escalate.collect._signals import SIGNALS, SignalName
 from escalate.collect._splits import scenario_of
-from escalate.collect._state import Step
 from escalate.collect._statistics import Bootstrap, Curve
 from escalate.collect._step_scores import Scoring, by_clusters, by_entropy, by_f_d, by_router
 from escalate.collect._training import Lesson, train
@@ -54,18 +54,18 @@ class _Noting:
 
     def __init__(self, score_of: Scoring, tau: float) -> None:
         self._score_of, self._tau = score_of, tau
-        self._steps: dict[Step, RoutedStep] = {}
+        self._steps: defaultdict[tuple[str, int], list[RoutedStep]] = defaultdict(list)
 
     def __call__(self, turn: Turn) -> bool:
         score = self._score_of(turn)
         escalated = bool(escalates(score, self._tau))
-        self._steps[turn.step(escalated)] = RoutedStep(
-            turn.state.key, turn.sample, turn.strong_sample, score, self._tau, escalated
+        self._steps[turn.state.task, turn.attempt].append(
+            RoutedStep(turn.state.key, turn.sample, turn.strong_sample, score, self._tau, escalated)
         )
         return escalated
 
     def episode(self, played: Played) -> RoutedEpisode:
-        steps = [self._steps[step] for step in played.steps]
+        steps = self._steps[played.task.id, played.attempt]
         return RoutedEpisode(played.task.id, _succeeded(played), steps, played.failure)
 
 
@@ -184,6 +184,8 @@ def evaluate_closed_loop(
         gap=Estimate(*bench.bootstrap.rate(gap, least=-1)),
         weak_cost=bench.weak.cost,
         strong_cost=bench.strong.cost,
+        over_both=lead_over_both(measured[job.fit.signal], job.budget, bench.bootstrap),
+        reach=None,
         signals=compare(measured, bench.bootstrap, job.weak.samples),
         failures=failures + bench.failures,
     )

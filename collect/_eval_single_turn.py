@@ -9,10 +9,11 @@ from escalate._method import calibrate_budget, escalates
 from escalate._router import NEVER
 from escalate._scorer import Scorer
 from escalate.collect._baselines import scores_when_serving, selections
-from escalate.collect._comparison import Measured, Trial, compare
+from escalate.collect._comparison import Measured, Trial, compare, lead_over_both
 from escalate.collect._costs import Costs
 from escalate.collect._dataset import Dataset, load_dataset, nothing_labelled
 from escalate.collect._held_out import Fold, Scored, scored_folds
+from escalate.collect._progress import console
 from escalate.collect._results import (
     CurvePoint,
     Estimate,
@@ -38,14 +39,16 @@ def evaluate_single_turn(
     candidates = splits.test or splits.train
     if not data.of(candidates).any():
         raise nothing_labelled(run)
-    verdicts = judge(run, data)
-    folds = scored_folds(run, data, verdicts, saved)
+    references = any(job.wants(name) for name, signal in SIGNALS.items() if signal.reference)
+    verdicts, failures = judge(run, data, data.of(candidates) | references)
+    folds = scored_folds(run, data, verdicts if verdicts.complete else None, saved)
     rows = np.concatenate([fold.test.rows for fold in folds])
+    has_answers = verdicts.at(rows).complete
 
     ended, labelled = run.store.episodes(1), set(data.tasks)
     failed = [task for task in candidates if ended.get(task.id) and task not in labelled]
     # The strong model agrees with itself only 1 - g of the time, so that is the curve's top.
-    success = (verdicts or Verdicts(1 - data.d, 1 - data.g[:, None])).at(rows)
+    success = (verdicts if has_answers else Verdicts(1 - data.d, 1 - data.g[:, None])).at(rows)
     tasks = [data.tasks[row] for row in rows] + failed
     table = _Table(
         folds,
@@ -56,6 +59,8 @@ def evaluate_single_turn(
         Bootstrap([scenario_of(task) for task in tasks], job.seed),
     )
     names = [name for name in SIGNALS if name in folds[0].test.scores and job.wants(name)]
+    for name in sorted(set(job.eval.signals or ()) - {*names, "default", "random"}):
+        console.print(f"Warning: {name} is left out. It needs {SIGNALS[name].needs}.")
     chance = table.curve("random")
     measured = {
         name: table.measure(name, job.budgets, job.weak.samples, chance)
@@ -63,15 +68,18 @@ def evaluate_single_turn(
     }
     weak, strong = table.mean(table.weak.mean(axis=1)), table.mean(table.strong)
     results = Results(
-        metric="accuracy" if verdicts else "agreement",
+        metric="accuracy" if has_answers else "agreement",
         tasks=len(tasks),
         weak=float(weak[0]),
         strong=float(strong[0]),
         gap=Estimate(*table.bootstrap.rate(strong - weak, least=-1)),
         weak_cost=float(table.mean(table.costs.kept(1))[0]),
         strong_cost=float(table.mean(table.costs.strong)[0]),
+        over_both=lead_over_both(measured[job.fit.signal], job.budget, table.bootstrap),
+        reach=float(escalates(table.scores(job.fit.signal), 0).mean()),
         signals=compare(measured, table.bootstrap, job.weak.samples),
         selection=_selection_rules(table, names, job.budget),
+        failures=failures,
     )
 
     scores, taus = table.scores(job.fit.signal)[:, 0], table.taus(job.fit.signal, job.budget)
@@ -80,7 +88,7 @@ def evaluate_single_turn(
         escalated = bool(escalates(scores[place], taus[place]))
         step = RoutedStep(data.keys[row], 0, 0, float(scores[place]), taus[place], escalated)
         served = success.strong if escalated else success.weak
-        correct = bool(served[place, 0]) if verdicts else None
+        correct = bool(served[place, 0]) if has_answers else None
         episodes.append(RoutedEpisode(data.tasks[row].id, correct, [step]))
     episodes += [RoutedEpisode(task.id, False, [], ended[task.id]) for task in failed]
     return results, episodes

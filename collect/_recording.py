@@ -1,19 +1,27 @@
 """Takes replies from a recording, where other runs would buy them."""
 
+import math
 from collections.abc import Sequence
 from itertools import product
 
-from escalate._completion import Completion, as_completion
+from escalate._completion import Completion, Reply
 from escalate._environment import Recording, Task
 from escalate._errors import BadInput
+from escalate._messages import Message, text_of
 from escalate.collect._job import SIDES, Job, Side
 from escalate.collect._state import State
 from escalate.collect._store import Store
 
+CHARACTERS_PER_TOKEN = 4
+
 
 def replay(recording: Recording, state: State, side: Side, first: int, n: int) -> Completion:
     messages = recording.recorded(state.task, side)[first : first + n]
-    return as_completion({"choices": [{"message": message} for message in messages]}, state.prompt)
+    return Completion(list(map(Reply, messages)), _tokens(state.prompt.messages), _tokens(messages))
+
+
+def _tokens(messages: Sequence[Message]) -> int:
+    return sum(math.ceil(len(text_of(message)) / CHARACTERS_PER_TOKEN) for message in messages)
 
 
 def fitted_to(recording: Recording, job: Job, tasks: Sequence[Task]) -> Job:

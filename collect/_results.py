@@ -91,6 +91,10 @@ class Results:
     weak_cost: float
     strong_cost: float
     """Of one task with that model alone."""
+    over_both: Estimate
+    """The saved router's success at the job's budget, less that of the better model alone."""
+    reach: float | None
+    """The share that it escalates at tau = 0, and so at most. Known for single-turn tasks."""
     signals: dict[str, SignalResult]
     selection: dict[str, Selection] = field(default_factory=dict)
     failures: list[Failure] = field(default_factory=list)

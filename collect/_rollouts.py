@@ -68,7 +68,7 @@ def calibrate_in_closed_loop(
             scores.append(score := score_of(turn))
             return bool(escalates(score, tau))
 
-        title = f"Calibrating {signal} at tau {tau:.3f}"
+        title = f"Calibrating {signal} at tau {tau:.4f}"
         episodes = roll_out(run, title, run.splits.validation, rule, scored=False)
         faulty = [episode for episode in episodes if isinstance(episode.error, GaveUp)]
         if len(faulty) > MAX_FAULTY * len(episodes):

@@ -10,6 +10,7 @@ from typing import cast
 import numpy as np
 
 from escalate._completion import Completion, Features, FeatureSource, FeatureSpec, Model, Reply
+from escalate._confidence import UNREPORTED
 from escalate._environment import Recording
 from escalate._errors import BadInput, RequestFailed, Unavailable
 from escalate._features import open_features, source_of
@@ -69,8 +70,11 @@ class Sampler:
     def parts(self, state: State, samples: Sequence[int]) -> Parts:
         """All that a probe could read of these weak samples."""
         replies = self.replies(state, "weak", samples)
-        if not self._job.weak.logprobs:
-            replies = [replace(reply, confidence=None) for reply in replies]
+        asked = self._job.weak.logprobs and self._job.weak.url
+        replies = [
+            replace(reply, confidence=reply.confidence or UNREPORTED if asked else None)
+            for reply in replies
+        ]
         return parts_of(state.prompt, replies, self.features(state.key, samples))
 
     def forget_stale_features(self) -> None:
@@ -115,7 +119,7 @@ class Sampler:
         return self.cap.spend(state.prompt, n * self._job.strong.reply_limit, buy)
 
     def _keep_features(self, key: str, samples: Sequence[int], features: Features) -> None:
-        vectors = (features.prompt, features.replies)
+        vectors = [values for values in vars(features).values() if values is not None]
         if features.prompt.ndim != 1 or features.replies.shape[:-1] != (len(samples),):
             raise Unavailable("The feature source must give one vector for a prompt or a reply.")
         if not all(np.isfinite(vector).all() for vector in vectors):

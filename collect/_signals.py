@@ -25,6 +25,14 @@ class Signal:
     reference: bool = False
     """It uses correct answers, so it is a yardstick and no router."""
 
+    @property
+    def needs(self) -> str:
+        """What a run may lack, if it lacks this signal."""
+        if self.reference:
+            return "a correct answer for every task"
+        several = self.reads == "all replies"
+        return "weak.samples of 2 or more" if several else "log-probabilities: see weak.logprobs"
+
     def weak_samples(self, drawn: int) -> int:
         """How many weak replies it needs before it decides."""
         return {"no reply": 0, "one reply": 1, "all replies": drawn}[self.reads]

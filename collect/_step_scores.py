@@ -9,7 +9,7 @@ from escalate._scorer import Scorer
 from escalate.collect._baselines import consistency_scores, entropy_scores
 from escalate.collect._episode import Turn
 from escalate.collect._run import Run
-from escalate.collect._signals import SignalName
+from escalate.collect._signals import SIGNALS, SignalName
 from escalate.collect._training import Predictions
 
 Scoring = Callable[[Turn], float]
@@ -32,7 +32,7 @@ def by_f_d(run: Run, scorer: Scorer) -> Scoring:
 def by_entropy(run: Run) -> Scoring:
     def score(turn: Turn) -> float:
         if not (scores := entropy_scores(run.sampler.parts(turn.state, [turn.sample]))):
-            raise BadInput("`entropy` needs log-probabilities. Set weak.logprobs = true.")
+            raise BadInput(f"`entropy` needs {SIGNALS['entropy'].needs}.")
         return float(scores["entropy"][0])
 
     return score
@@ -42,7 +42,7 @@ def by_clusters(run: Run, signal: SignalName) -> Scoring:
     """Clusters the sample that would act with K - 1 others, which no other turn uses."""
     others = run.job.weak.samples - 1
     if not others:
-        raise BadInput(f"`{signal}` compares weak samples. Raise weak.samples to 2 or more.")
+        raise BadInput(f"`{signal}` needs {SIGNALS[signal].needs}.")
 
     def score(turn: Turn) -> float:
         first = _FIRST_COMPANION + turn.sample * others

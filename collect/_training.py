@@ -86,7 +86,7 @@ def inputs_for(signal: Learned, parts: Parts) -> tuple[Part, ...]:
     if signal == "corrected":
         return ()
     states: tuple[Part, ...] = ("blend",) if "blend" in parts else ("prompt", "reply")
-    return (*states, *(cue for cue in CUES if cue in parts))
+    return (*states, *(cue for cue in CUES if cue in parts and parts[cue].any()))
 
 
 def train(signal: Learned, data: Dataset, lesson: Lesson) -> tuple[Scorer, Predictions]:

@@ -8,18 +8,24 @@ from numpy.typing import NDArray
 
 from escalate._completion import Floats
 from escalate._environment import Task
+from escalate._errors import BadInput, Unavailable, described
 from escalate._messages import Message, digest
 from escalate.collect._dataset import Dataset
 from escalate.collect._job import SIDES
+from escalate.collect._results import Failure
 from escalate.collect._run import Run
 
 
 @dataclass(frozen=True)
 class Verdicts:
-    """Success by state and sample."""
+    """Success by state and sample. NaN where there is no verdict."""
 
     weak: Floats
     strong: Floats
+
+    @property
+    def complete(self) -> bool:
+        return not np.isnan(self.gain).any()
 
     @property
     def gain(self) -> Floats:
@@ -31,18 +37,30 @@ class Verdicts:
         return Verdicts(self.weak[rows], self.strong[rows])
 
 
-def judge(run: Run, data: Dataset) -> Verdicts | None:
-    """None if the tasks have no answers."""
+def judge(run: Run, data: Dataset, wanted: NDArray[np.bool_]) -> tuple[Verdicts, list[Failure]]:
+    """The verdicts of the `wanted` states. A reply whose scoring fails is wrong, and is listed."""
+    samples = run.job.weak.samples
+    table = np.full((len(wanted), samples + run.job.strong.samples), np.nan)
+    errors: dict[str, str] = {}
 
-    def of_state(row: int) -> list[bool | None]:
+    def verdict(task: Task, reply: Message) -> bool | None:
+        try:
+            return _is_correct(run, task, reply)
+        except (BadInput, Unavailable):
+            raise
+        except Exception as error:
+            errors[task.id] = described(error)
+            return False
+
+    def fill(row: int) -> None:
         replies = [r.message for side in SIDES for r in run.labeller.replies(data.keys[row], side)]
         distinct = {digest(reply): reply for reply in replies}
-        found = {name: _is_correct(run, data.tasks[row], reply) for name, reply in distinct.items()}
-        return [found[digest(reply)] for reply in replies]
+        found = {name: verdict(data.tasks[row], reply) for name, reply in distinct.items()}
+        table[row] = [found[digest(reply)] for reply in replies]
 
-    table = np.array(run.map("Scoring", of_state, range(len(data.keys))), dtype=np.float64)
-    samples = run.job.weak.samples
-    return None if np.isnan(table).any() else Verdicts(table[:, :samples], table[:, samples:])
+    run.map("Scoring", fill, np.flatnonzero(wanted).tolist())
+    failures = [Failure(task, "scoring", error) for task, error in sorted(errors.items())]
+    return Verdicts(table[:, :samples], table[:, samples:]), failures
 
 
 def _is_correct(run: Run, task: Task, reply: Message) -> bool | None:

@@ -9,6 +9,8 @@ TOP_LOGPROBS = 5
 """How many alternatives an endpoint is asked for at each token."""
 MEAN_ENTROPY = 0
 """Its place in a summary."""
+UNREPORTED = [0.0] * 7
+"""What an endpoint says of a reply without scored tokens, as OpenAI does of a tool call."""
 
 _LEAST_LOGPROB = -30.0  # Servers write -9999 for a token that they did not rank.
 
@@ -24,14 +26,14 @@ def summarise(logprobs: Sequence[float], entropies: Sequence[float]) -> list[flo
 
 
 def reported_confidence(logprobs: Any) -> list[float] | None:
-    """The summary of a choice's `logprobs`, if it has any that can be read."""
+    """The summary of a choice's `logprobs` if they can be read, and whether it covers any token."""
     try:
         tokens = logprobs.get("content") or []
         entropies = [_entropy(token["top_logprobs"][:TOP_LOGPROBS]) for token in tokens]
         summary = summarise([token["logprob"] for token in tokens], entropies)
     except (AttributeError, LookupError, TypeError, ValueError):
         return None  # The reply is paid for, and good without them.
-    return summary if np.isfinite(summary).all() else None
+    return [*summary, float(bool(tokens))] if np.isfinite(summary).all() else None
 
 
 def _entropy(likeliest: list[dict[str, float]]) -> float:

@@ -1,6 +1,7 @@
 """What the text of a reply gives away: its shape, what it copies, and whether it obeys its tools.
 
 A router file holds a weight for each cue by position, so this list may never change. Add another.
+Cues come from the message alone, since that may be all that a deployed step returns.
 """
 
 import json
@@ -70,14 +71,13 @@ def _copying(text: str, prompt: str, words: set[str]) -> list[float]:
 
 def _calls(reply: Reply, prompt: Prompt, said: str) -> list[float]:
     if not prompt.tools:
-        return [float(reply.cut_off), 0, 0, 0, 0, 0]
+        return [0, 0, 0, 0, 0]
     action = parse_action(reply.message, prompt.tools)
     functions = {f.get("name"): f for f in map(function_of, prompt.tools)}
     obeys = all(_obeys(call, functions.get(call.name)) for call in action.calls)
     values = [value for call in action.calls for value in call.arguments.values()]
     simple = [str(value).casefold() for value in values if isinstance(value, str | int | float)]
     return [
-        float(reply.cut_off),
         float(not (action.valid and obeys)),
         float(not action.calls),
         math.log1p(len(action.calls)),

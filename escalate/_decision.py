@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Literal
 
 from escalate._completion import Completion, FeatureSource
-from escalate._confidence import TOP_LOGPROBS
 from escalate._errors import BadInput, RouterMismatch
 from escalate._features import open_features, source_of
 from escalate._features.function import FeatureFunction, FunctionFeatures
@@ -63,11 +62,6 @@ class Decider:
         if weak.model and self.weak_names:
             require_model(weak.model, self.weak_names)
         first = replace(weak, replies=weak.replies[:1])
-        if "logprobs" in self.scorer.inputs and not all(r.confidence for r in first.replies):
-            raise RouterMismatch(
-                "This router reads the weak reply's log-probabilities. Ask for them with "
-                f"logprobs=True and top_logprobs={TOP_LOGPROBS}, and return the whole completion."
-            )
         try:
             features = weak.features or self.source.read(prompt, first)
             score = self.scorer.score(parts_of(prompt, first.replies, features, self.scorer.inputs))

@@ -29,6 +29,12 @@ class Unavailable(EscalateError):
     """A model or server cannot answer any request, so there is no point in going on."""
 
 
+def described(error: Exception) -> str:
+    """An error as text that can be stored and printed."""
+    kind = "" if isinstance(error, EscalateError) else f"{type(error).__name__}: "
+    return f"{kind}{error}".encode(errors="replace").decode()
+
+
 @contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
     """Turn a failed import of an optional dependency into its install command."""

@@ -32,10 +32,10 @@ def empirical_targets(
 
 def differ(a: T, b: T, equivalent: Callable[[T, T], object] | None) -> bool:
     """The method's A(a, b)."""
-    return not (_valid(a) and _valid(b) and (equivalent or _equal)(a, b))
+    return not (is_valid(a) and is_valid(b) and (equivalent or _equal)(a, b))
 
 
-def _valid(action: object) -> bool:
+def is_valid(action: object) -> bool:
     return action.valid if isinstance(action, Action) else action is not None
 
 

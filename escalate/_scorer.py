@@ -7,6 +7,7 @@ from typing import Literal, get_args
 import numpy as np
 
 from escalate._completion import Features, Floats, Reply
+from escalate._confidence import TOP_LOGPROBS
 from escalate._cues import text_cues
 from escalate._errors import RequestFailed
 from escalate._messages import Prompt
@@ -42,8 +43,11 @@ def representations(inputs: Sequence[Part], parts: Parts) -> tuple[Floats, Float
     """What f_g and f_d read: h(p) and h(p, y), or with `inputs`, those parts side by side."""
     if not inputs:
         return parts["prompt"], parts["reply"]
-    if missing := [name for name in inputs if name not in parts]:
-        raise RequestFailed(f"The router reads {missing[0]}, which this weak reply came without.")
+    if "logprobs" in inputs and "logprobs" not in parts:
+        raise RequestFailed(
+            "This router reads the weak reply's log-probabilities. Ask for them with "
+            f"logprobs=True and top_logprobs={TOP_LOGPROBS}, and return the whole completion."
+        )
     rows = parts["reply"].shape[:-1]
     columns = [np.broadcast_to(parts[name], (*rows, parts[name].shape[-1])) for name in inputs]
     joined = np.concatenate(columns, axis=-1)
@@ -57,7 +61,7 @@ class Scorer:
     router: DisagreementRouter
     inputs: tuple[Part, ...] = ()
     text_range: Floats | None = None
-    """The least and greatest of each text cue in training. No trend is followed past them."""
+    """The least and greatest of each text cue in fitting. No trend is followed past them."""
 
     def representations(self, parts: Parts) -> tuple[Floats, Floats]:
         if self.text_range is not None:

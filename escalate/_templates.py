@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 
 from escalate._actions import parse_action
-from escalate._messages import Message, Prompt, digest, text_of
+from escalate._messages import Message, Prompt, digest, function_of, text_of
 
 SAMPLE_TOOL = "look_up_tide"
 SAMPLE = Prompt(
@@ -44,7 +44,9 @@ def for_template(message: Message) -> Message:
 def written_out(message: Message) -> str:
     """A reply as its model most likely wrote it, before a server took it apart."""
     reasoning = message.get("reasoning") or message.get("reasoning_content")
-    functions = [call.get("function") or {} for call in message.get("tool_calls") or ()]
+    calls = message.get("tool_calls") or []
+    listed = calls if isinstance(calls, list) else [calls]
+    functions = [function_of(call) if isinstance(call, dict) else {} for call in listed]
     blocks = [
         f'<tool_call>\n{{"name": {json.dumps(function.get("name"))}, '
         f'"arguments": {_as_json(function.get("arguments"))}}}\n</tool_call>'

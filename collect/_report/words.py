@@ -19,11 +19,17 @@ def verdict(report: Report) -> str:
     gap, over_random = report["gap"], report["signals"]["default"]["apgr_over_random"]
     if report["tasks"] < MIN_TASKS:
         return f"There are too few test tasks ({report['tasks']}) to say whether routing helps."
+    if gap["low"] <= 0 and report["over_both"]["low"] > 0:
+        return (
+            "Routing helps this pair: the strong model is no better alone, but routing beats both."
+        )
     if gap["low"] <= 0 and gap["high"] < SMALL_GAP:
         return "Routing does not help this pair: the strong model is no better than the weak one."
     if not _has_gap(report):
         return "Routing is not shown to help this pair: the strong model is not measurably better."
     if over_random["low"] > 0:
+        if not any(p["over_random"]["value"] > 0 for p in report["signals"]["default"]["points"]):
+            return "Routing is not shown to help this pair: no tested budget beats random."
         return "Routing helps this pair: the router beats random escalation."
     if over_random["high"] < 0:
         return "Routing does not help this pair: the router does worse than random escalation."
@@ -53,6 +59,11 @@ def advice(report: Report) -> list[str]:
             f"Half of the gap takes {share(signal['cpt_50'])} of steps, and four fifths of it "
             f"{share(signal['cpt_80'])}."
         )
+        if report["reach"] is not None and report["reach"] < signal["cpt_80"]["value"]:
+            sentences.append(
+                f"But at no budget does this router escalate over {report['reach']:.0%}, since it "
+                "expects no gain from the rest."
+            )
     return sentences
 
 

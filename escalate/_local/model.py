@@ -83,7 +83,9 @@ class LocalModel:
         if ids and max(ids) < len(self._tokenizer) and self._text(ids) == text:
             return ids
         ids = self._encode(text)
-        return ids if reply.cut_off and ids else [*ids, self._tokenizer.eos_token_id]
+        # By its length and not its flag, which a deployed step that returns text does not pass on.
+        cut_off = len(ids) >= self._settings.max_tokens
+        return ids if cut_off else [*ids, self._tokenizer.eos_token_id]
 
     def _within_window(self, ids: list[int]) -> list[int]:
         if self._window is None or len(ids) <= self._window:

@@ -6,8 +6,8 @@ import quiz
 from commands import point
 
 from escalate import EscalationPolicy
-from escalate._errors import RouterMismatch
 from escalate._method import differ
+from escalate._router_file import read_router
 from escalate.collect._baselines import (
     cluster_sizes,
     consistency_scores,
@@ -18,7 +18,7 @@ from escalate.collect._baselines import (
 
 def test_clusters_and_their_scores_by_hand():
     sizes = cluster_sizes(["a", None, "b", "a", None], lambda a, b: differ(a, b, operator.eq))
-    assert sizes == [2, 1, 1, 2, 1]
+    assert sizes == [2, 0, 1, 2, 0]
     scores = consistency_scores(np.array([sizes, [5] * 5, [1] * 5]))
     entropy = -(0.4 * np.log(0.4) + 3 * 0.2 * np.log(0.2)) / np.log(5)
     assert scores["self_consistency"][:, 0] == pytest.approx([0.6, 0, 0.8])
@@ -93,5 +93,12 @@ def test_default_learns_from_log_probabilities_and_then_needs_them(project, weak
         return policy.last_decision.score
 
     assert score(-0.7) > score(-0.01) + 0.1
-    with pytest.raises(RouterMismatch, match="logprobs=True"):
-        policy.wrap(lambda messages: "[answer(0)]")(messages)
+    assert policy.wrap(lambda messages: "[answer(0)]")(messages) == "[answer(0)]"
+    assert "logprobs=True" in str(policy.last_decision.error)
+
+
+def test_a_signal_that_cannot_be_had_is_named(project, weak_server):
+    weak_server.logprob = lambda body: None
+    settings = ("weak.logprobs=true", "eval.signals=['entropy']", "tasks.limit=10")
+    assert "entropy is left out" in project("run", *settings)
+    assert "logprobs" not in read_router(project.out)[1].inputs

@@ -102,14 +102,35 @@ def test_a_strong_model_that_is_no_better_is_called_so(project, strong_server):
         (100, (0.2, 0.4), (-0.05, 0.05), "not measurably better than random"),
         (100, (-0.05, 0.2), (0.05, 0.1), "strong model is not measurably better"),
         (100, (-0.03, 0.01), (None, None), "strong model is no better"),
+        (100, (0.2, 0.4), (0.05, 0.1), "no tested budget"),
         (29, (0.2, 0.4), (0.05, 0.1), "too few"),
     ],
 )
 def test_only_a_clear_win_is_called_one(tasks, gap, lead, words):
     gap, lead = (dict(zip(("low", "high"), ends, strict=True)) for ends in (gap, lead))
+    signals = {"default": {"apgr_over_random": lead, "points": [{"over_random": {"value": 0}}]}}
     assert words in verdict(
-        {"tasks": tasks, "gap": gap, "signals": {"default": {"apgr_over_random": lead}}}
+        {"tasks": tasks, "gap": gap, "over_both": {"low": -0.1}, "signals": signals}
     )
+
+
+def test_training_tasks_need_no_answers_and_a_checker_that_fails_is_listed(project, monkeypatch):
+    project("collect", "split.method=holdout")
+    tested = [name for (name,) in project.query("SELECT scenario FROM splits WHERE split = 'test'")]
+    start = quiz.Quiz.start
+
+    def start_with_fewer_answers(self, task):
+        episode = start(self, task)
+        if task.id not in tested[1:]:
+            episode.outcome = lambda: 1 / 0 if task.id in tested else None
+        return episode
+
+    monkeypatch.setattr(quiz.Quiz, "start", start_with_fewer_answers)
+    project("run", "split.method=holdout")
+    report = project.report
+    assert (report["metric"], report["tasks"]) == ("accuracy", 16)
+    assert [(f["task"], f["stage"]) for f in report["failures"]] == [(tested[0], "scoring")]
+    assert "supervised" not in report["signals"]
 
 
 def test_stages_need_those_before_them_and_a_router_that_belongs(project, tmp_path, weak_server):

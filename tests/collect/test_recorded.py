@@ -68,6 +68,31 @@ def test_without_answers_or_verdicts_texts_are_compared_for_agreement(recorded):
     assert (report["metric"], report["weak"], report["strong"]) == ("agreement", 0.5, 1)
 
 
+def made_of(**kinds):
+    """Each kind has a weak and a strong side, as letters: the answers, in capitals if right."""
+    for number in range(60):
+        kind, sides = list(kinds.items())[number % len(kinds)]
+        row = {"prompt": f"{kind} {number}"}
+        for side, letters in zip(("weak", "strong"), sides, strict=True):
+            row |= {side: list(letters), f"{side}_correct": [c.isupper() for c in letters]}
+        yield row
+
+
+def test_a_good_ranking_that_never_escalates_is_no_help(recorded):
+    recorded(made_of(hard=("x", "ABCD"), easy=("A", "AABB")), "fit.signal=corrected")
+    report = recorded.project.report
+    assert report["signals"]["default"]["apgr"] > 0.7 and report["reach"] < 0.5
+    page = (recorded.project.out / "report.html").read_text()
+    assert "at no budget does this router escalate over" in page
+
+
+def test_models_that_fail_on_different_tasks_gain_though_neither_is_better(recorded):
+    assert "routing beats both" in recorded(
+        made_of(hard=("x", "AA"), easy=("A", "xy")), "budget=0.4"
+    )
+    assert recorded.project.report["models"]["strong"]["completion_tokens"] == 60 * 2
+
+
 def test_another_recording_of_the_same_prompts_is_refused(recorded):
     recorded(rows(8))
     assert "new --out folder" in recorded(rows(8, wrong="y"), ok=False)

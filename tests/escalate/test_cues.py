@@ -9,7 +9,7 @@ from escalate._cues import text_cues
 from escalate._messages import Prompt
 
 PROMPT = Prompt([{"role": "user", "content": "Answer 12."}], TOOLS)
-BREAKS_SCHEMA = 16
+BREAKS_SCHEMA = 15
 
 
 def cues(text, prompt=PROMPT):
@@ -38,9 +38,14 @@ def test_cues_keep_their_places_because_router_files_rely_on_them():
     shape = [ln(6), ln(3), 1, 0.4, 0.4, 0.2, 0.2]
     copying = [0, 0.5, 0.5, 0, 0]
     without_tools = Prompt(PROMPT.messages)
-    assert cues("Is 12", without_tools) == pytest.approx(of_prompt + shape + copying + [0] * 6)
-    assert cues("[answer(value=13)]")[15:] == pytest.approx([0, 0, 0, ln(2), ln(2), 1])
+    assert cues("Is 12", without_tools) == pytest.approx(of_prompt + shape + copying + [0] * 5)
+    assert cues("[answer(value=13)]")[15:] == pytest.approx([0, 0, ln(2), ln(2), 1])
     assert all(map(math.isfinite, cues("", Prompt([]))))
+
+
+@pytest.mark.parametrize("calls", [["f"], [{"function": "f"}], {"name": "f"}, 7])
+def test_malformed_calls_break_the_schema_and_nothing_else(calls):
+    assert text_cues(PROMPT, [Reply({"tool_calls": calls})])[0][BREAKS_SCHEMA] == 1
 
 
 def test_reported_logprobs_are_summarised_and_odd_ones_lose_no_reply():
@@ -48,7 +53,8 @@ def test_reported_logprobs_are_summarised_and_odd_ones_lose_no_reply():
     token = half | {"top_logprobs": [half, {"logprob": math.log(0.25)}]}
     entropy, surprise = 1.5 * math.log(2), math.log(2)
     assert reported_confidence({"content": [token, token]}) == pytest.approx(
-        [entropy, entropy, 2 * entropy, surprise, surprise, 2 * surprise]
+        [entropy, entropy, 2 * entropy, surprise, surprise, 2 * surprise, 1]
     )
+    assert reported_confidence({"content": None}) == [0] * 7
     for odd in None, [1], {"content": [half]}, {"content": [token | {"logprob": None}]}:
         assert reported_confidence(odd) is None
