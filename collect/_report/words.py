@@ -13,6 +13,8 @@ MIN_TASKS = 30
 """With fewer, bootstrap intervals are too narrow to call a winner by."""
 SMALL_GAP = 0.03
 """A strong model that cannot be this much better is called no better."""
+SMALL_GAIN = 0.05
+"""Twice the data is not worth buying for less than this part of the router's lead."""
 
 
 def verdict(report: Report) -> str:
@@ -71,9 +73,11 @@ def more_data(report: Report) -> str:
     if (added := report["last_doubling"]) is None:
         return "There are too few training scenarios to say whether more collection would pay."
     finding = f"The last doubling of the data added {points(added)}"
-    if added["low"] > 0:
-        return f"More collection would probably pay. {finding}."
-    return f"More collection is not shown to pay. {finding}."
+    if added["low"] <= 0:
+        return f"More collection is not shown to pay. {finding}."
+    if added["value"] < SMALL_GAIN * report["learning"][-1]["lead"]["value"]:
+        return f"More collection would add little. {finding}."
+    return f"More collection would probably pay. {finding}."
 
 
 def summary(report: Report) -> str:

@@ -11,6 +11,8 @@ import quiz
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 
+from escalate.collect._report.words import more_data
+
 MARKUP = "=1+1</pre></details><script>document.title='ran'</script><img src=x><h1>{{ 7*7 }}</h1>"
 
 
@@ -96,3 +98,10 @@ def test_the_learning_curve_says_whether_more_would_pay(project, monkeypatch, fe
     project("run", "tasks.count=120", "fit.signal=corrected", "eval.signals=[]")
     assert [row["scenarios"] for row in project.report["learning"]] == [15, 30, 60, 120]
     assert f"More collection {words}" in (project.out / "report.html").read_text()
+
+
+def test_a_sure_but_tiny_gain_is_not_worth_more_collection():
+    added = {"value": 0.001, "low": 0.0003, "high": 0.002}
+    assert "add little" in more_data(
+        {"last_doubling": added, "learning": [{"lead": {"value": 0.03}}]}
+    )
