@@ -22,10 +22,10 @@ setup: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q --no-compile '$(TORCH)+cpu' 2>/dev/null \
-	  || $(BIN)/pip install -q --no-compile '$(TORCH)+cpu' --extra-index-url $(CPU_INDEX) --retries 1 2>/dev/null \
-	  || $(BIN)/pip install -q --no-compile '$(TORCH)'
-	$(BIN)/pip install -q --no-compile -e '.[dev]'
+	$(BIN)/pip install -q '$(TORCH)+cpu' 2>/dev/null \
+	  || $(BIN)/pip install -q '$(TORCH)+cpu' --extra-index-url $(CPU_INDEX) --retries 1 2>/dev/null \
+	  || $(BIN)/pip install -q '$(TORCH)'
+	$(BIN)/pip install -q -e '.[dev]'
 	touch $@
 
 # WebShop's reward needs a spaCy model that is not on PyPI.
