@@ -137,7 +137,8 @@ def test_bfcl_multi_turn_goes_from_collection_to_report(urls, tmp_path):
     for side, model in ("weak", SMALL), ("strong", LARGER):
         settings += [f"{side}.model={model}", f"{side}.url={urls[side]}", f"{side}.samples=2"]
         settings += [f"{side}.max_tokens=24"]
-    report = run_job("bfcl", tmp_path, *settings, "features.layer=4", "eval.budgets=[0.2]")
+    settings += ["features.layer=4", "eval.budgets=[0.2]", "eval.signals=[]"]
+    report = run_job("bfcl", tmp_path, *settings, "fit.signal=corrected")
     assert (report["protocol"], report["failures"]) == ("closed loop", [])
     assert report["labels"]["states"] >= 3
     assert list(tmp_path.glob("export/strong/result/*/multi_turn/*_result.json"))

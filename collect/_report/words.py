@@ -12,7 +12,7 @@ METRIC_NAMES = {
 MIN_TASKS = 30
 """With fewer, bootstrap intervals are too narrow to call a winner by."""
 SMALL_GAP = 0.03
-"""A strong model that cannot be this much better is called no better."""
+"""A lead of less than this is not worth a second model."""
 SMALL_GAIN = 0.05
 """Twice the data is not worth buying for less than this part of the router's lead."""
 
@@ -22,6 +22,11 @@ def verdict(report: Report) -> str:
     if report["tasks"] < MIN_TASKS:
         return f"There are too few test tasks ({report['tasks']}) to say whether routing helps."
     if gap["low"] <= 0 and report["over_both"]["low"] > 0:
+        if report["over_both"]["value"] < SMALL_GAP:
+            return (
+                "Routing does not help this pair much: the strong model is no better than the weak "
+                f"one, and routing gains only {points(report['over_both'])} over the better."
+            )
         return (
             "Routing helps this pair: the strong model is no better alone, but routing beats both."
         )

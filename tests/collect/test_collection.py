@@ -24,6 +24,8 @@ def start(project, strong_server, after_requests):
     strong_server.delay = 0.05
     process = subprocess.Popen(
         [sys.executable, "-m", "escalate", *project.arguments("collect")],
+        # A shell's background jobs ignore Ctrl-C, and their children would too.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         env=os.environ | {"PYTHONPATH": str(Path(quiz.__file__).parent)},
         stderr=subprocess.PIPE,
         text=True,

@@ -128,6 +128,6 @@ def test_the_gpt_oss_pair_is_reported_as_no_gain(test_data, tmp_path):
     file = test_data / "recorded/bfcl_live_gptoss20b_gptoss120b.jsonl.gz"
     quick = ("features.model=quiz:blind", "features.window=", "fit.penalties=[0.1]")
     output = project("run", f"tasks.path={file}", *quick, "split.method=cross-validation")
-    assert "Routing does not help this pair: the strong model is no better" in output
+    assert "Routing does not help this pair" in output and "strong model is no better" in output
     report = project.report
     assert (report["weak"], report["strong"]) == pytest.approx((0.760, 0.751), abs=5e-4)

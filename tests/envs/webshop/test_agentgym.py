@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 from webshop_tiny import play
 
-from escalate._errors import RequestFailed, Unavailable
+from escalate._errors import BadInput, RequestFailed, Unavailable
 from escalate._messages import as_message
 from escalate.envs._webshop.environment import WebShop
 
@@ -95,7 +95,7 @@ def test_a_failed_step_fails_one_episode(server, recorded):
     assert "/step" not in server.paths
     with pytest.raises(RequestFailed, match="status 500"):
         episode.step(as_message("search[not recorded]"))
-    with pytest.raises(NotImplementedError, match="embedded engine"):
+    with pytest.raises(BadInput, match="embedded engine"):
         episode.effect(as_message("search[pillow]"))
 
 
