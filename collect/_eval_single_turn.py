@@ -111,12 +111,12 @@ class _Table:
         return np.concatenate([fold.test.scores[name] for fold in self.folds])
 
     def taus(self, name: SignalName, budget: float) -> list[float]:
-        return [
-            tau
-            for fold in self.folds
-            for tau in [calibrate_budget(fold.validation.scores[name], budget) if budget else NEVER]
-            * len(fold.test.rows)
-        ]
+        """For each test state, the threshold of its fold."""
+        taus: list[float] = []
+        for fold in self.folds:
+            tau = calibrate_budget(fold.validation.scores[name], budget) if budget else NEVER
+            taus += [tau] * len(fold.test.rows)
+        return taus
 
     def mean(self, values: Floats) -> Floats:
         return self.bootstrap.mean(self._padded(values))

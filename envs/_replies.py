@@ -3,19 +3,18 @@
 import re
 from collections.abc import Container
 
+from escalate._actions.parse import REASONING_END, REASONING_START
 from escalate._messages import Message, text_of
 
 MAX_CHARACTERS = 200_000
 
-_REASONING_START = re.compile(r"\s*<(?:think|thinking|reasoning)>")
-_REASONING_END = re.compile(r"</(?:think|thinking|reasoning)>")
 _FENCE = re.compile(r"```[ \t]*+([\w+-]*+)[ \t]*\n(.*?)(?:```|\Z)", re.DOTALL)
 
 
 def answer_text(reply: Message) -> str:
     """What follows any reasoning. Empty if the reasoning never ends, or the rest is too long."""
-    text = _REASONING_END.split(text_of(reply))[-1]
-    if len(text) > MAX_CHARACTERS or _REASONING_START.match(text):
+    text = REASONING_END.split(text_of(reply))[-1]
+    if len(text) > MAX_CHARACTERS or REASONING_START.match(text):
         return ""
     return text.replace("\r\n", "\n").encode(errors="replace").decode()
 

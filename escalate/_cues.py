@@ -33,7 +33,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
 def text_cues(prompt: Prompt, replies: Sequence[Reply]) -> list[list[float]]:
     said = "\n".join(map(text_of, prompt.messages))
     shown = said + (json.dumps(prompt.tools, ensure_ascii=False) if prompt.tools else "")
-    words = set(_WORD.findall(shown))
+    words, folded = set(_WORD.findall(shown)), said.casefold()
     of_prompt = [
         math.log1p(len(shown)),
         math.log1p(said.count("\n")),
@@ -43,7 +43,7 @@ def text_cues(prompt: Prompt, replies: Sequence[Reply]) -> list[list[float]]:
         of_prompt
         + _shape(text := written_out(reply.message))
         + _copying(text, shown, words)
-        + _calls(reply, prompt, said.casefold())
+        + _calls(reply, prompt, folded)
         for reply in replies
     ]
 

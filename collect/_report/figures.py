@@ -8,9 +8,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator, PercentFormatter
 
-from escalate.collect._report.words import METRIC_NAMES, distinct_signals, spoken
-
-Report = dict[str, Any]
+from escalate.collect._report.words import (
+    MAIN_SIGNALS,
+    METRIC_NAMES,
+    Report,
+    distinct_signals,
+    spoken,
+)
 
 # Colour, line and marker all differ, for print and for colour-blind readers.
 STYLES = {
@@ -25,16 +29,15 @@ STYLES = {
     "oracle": ("#000000", ":", "*"),
     "random": ("#777777", ":", "D"),
 }
-_MAIN = ("default", "corrected", "raw", "random")
 _SHARE = "Share of steps answered by the strong model"
 _WITHOUT_DATE = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 
 
 def draw(report: Report) -> dict[str, Figure]:
     names = distinct_signals(report)
-    main = [name for name in names if name in _MAIN]
+    main = [name for name in names if name in MAIN_SIGNALS]
     drawn = {"curves": _against_share(report, main)}
-    if others := [name for name in names if name not in _MAIN]:
+    if others := [name for name in names if name not in MAIN_SIGNALS]:
         drawn["baselines"] = _against_share(report, [report["signal"], *others, "random"])
     if report["strong_cost"]:
         drawn["money"] = _against_money(report, main)

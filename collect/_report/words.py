@@ -9,6 +9,7 @@ METRIC_NAMES = {
     "success": "Success rate",
     "agreement": "Agreement with the strong model",
 }
+MAIN_SIGNALS = ("default", "corrected", "raw", "random")
 MIN_TASKS = 30
 """With fewer, bootstrap intervals are too narrow to call a winner by."""
 SMALL_GAP = 0.03
@@ -96,7 +97,7 @@ def summary(report: Report) -> str:
             f"  {name:9} {area(signals[name])}"
             + (f", over random {lead(signals[name]['apgr_over_random'])}" * (name != "random"))
             for name in distinct_signals(report)
-            if name in ("default", "corrected", "raw", "random")
+            if name in MAIN_SIGNALS
         ),
         f"The saved router ({saved}):",
         *(

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import partial
-from itertools import zip_longest
 from typing import Any
 
 from escalate._actions import parse_action
@@ -11,6 +10,7 @@ from escalate._errors import BadInput, suggestion
 from escalate._messages import Message, Prompt, digest
 from escalate.envs._bfcl.schemas import as_tool
 from escalate.envs._bfcl.wheel import official, read_rows
+from escalate.envs._order import interleaved
 from escalate.envs._single_turn import SingleTurn
 
 CATEGORIES = (
@@ -25,7 +25,7 @@ class BfclSingleTurn(Environment):
 
     def __init__(self, categories: Sequence[str] = ("simple_python",)) -> None:
         self._answers: dict[str, Any] = {}
-        by_category: list[list[dict[str, Any]]] = []
+        everything: list[dict[str, Any]] = []
         for category in categories:
             if category not in CATEGORIES:
                 raise BadInput(
@@ -33,14 +33,15 @@ class BfclSingleTurn(Environment):
                     + suggestion(category, CATEGORIES)
                 )
             name = f"BFCL_v4_{category}.json"
-            by_category.append([row | {"category": category} for row in read_rows(name)])
+            rows = [row | {"category": category} for row in read_rows(name)]
+            everything += rows
             if not category.endswith("relevance"):
                 answers = read_rows(f"possible_answer/{name}")
                 # The two files align by position: one id differs between them.
-                for row, answer in zip(by_category[-1], answers, strict=True):
+                for row, answer in zip(rows, answers, strict=True):
                     self._answers[row["id"]] = answer["ground_truth"]
-        # Interleaved, so that `tasks.limit` takes some of each category.
-        self._rows = {row["id"]: row for rows in zip_longest(*by_category) for row in rows if row}
+        ordered = interleaved(everything, lambda row: row["category"])
+        self._rows = {row["id"]: row for row in ordered}
 
     def tasks(self) -> list[Task]:
         # `multiple` asks many of `simple_python`'s questions again, with more tools on offer.

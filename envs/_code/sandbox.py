@@ -19,7 +19,7 @@ from typing import IO, Any, Literal
 
 from escalate._errors import Unavailable
 from escalate.envs._code import bubblewrap
-from escalate.envs._worker.pool import CACHED_CALLS, usable_cores
+from escalate.envs._worker.pool import CACHED_CALLS, require_posix, usable_cores
 
 WALL_FACTOR = 20
 """Programs are held to CPU time. The clock is only for those that sleep, so load fails none."""
@@ -41,8 +41,7 @@ class Sandbox:
     """
 
     def __init__(self, kind: Literal["bubblewrap", "none"], seconds: int, memory_mb: int) -> None:
-        if os.name != "posix":
-            raise Unavailable("This environment needs Linux or macOS. On Windows, use WSL.")
+        require_posix()
         self._bwrap = bubblewrap.find() if kind == "bubblewrap" else None
         self._seconds = seconds
         self._harness = Path(__file__).with_name("harness.py").read_text(encoding="utf-8")

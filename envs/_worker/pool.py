@@ -25,6 +25,11 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
+def require_posix() -> None:
+    if os.name != "posix":
+        raise Unavailable("This environment needs Linux or macOS. On Windows, use WSL.")
+
+
 def require(package: str, extra: str) -> None:
     """Check for a package that only helper processes import."""
     with needs_extra(extra):
@@ -36,8 +41,7 @@ class Workers:
     """`call(name, *arguments)` gives None if it runs out of CPU time or memory. It is cached."""
 
     def __init__(self, script: Path, seconds: float) -> None:
-        if os.name != "posix":
-            raise Unavailable("This environment needs Linux or macOS. On Windows, use WSL.")
+        require_posix()
         self._command = [sys.executable, "-P", *map(str, (_SERVER, script, seconds, MEMORY))]
         self._slots = threading.BoundedSemaphore(min(usable_cores(), 4))
         # One is started now, so that a broken install shows before anything is bought.

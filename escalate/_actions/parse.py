@@ -16,8 +16,8 @@ MAX_DEPTH = 64
 Schemas = dict[str, dict[str, Any]]
 
 _REASONING_TAGS = "think|thinking|reasoning"
-_REASONING_START = re.compile(rf"\s*<({_REASONING_TAGS})>")
-_REASONING_END = re.compile(rf"</(?:{_REASONING_TAGS})>")
+REASONING_START = re.compile(rf"\s*<({_REASONING_TAGS})>")
+REASONING_END = re.compile(rf"</(?:{_REASONING_TAGS})>")
 
 
 def parse_action(reply: object, tools: Sequence[Tool] | None = None) -> Action:
@@ -60,12 +60,12 @@ def _first_choice(completion: dict[str, Any]) -> Message:
 
 
 def _without_reasoning(text: str) -> str:
-    if not _REASONING_START.match(text):
+    if not REASONING_START.match(text):
         # Some chat templates open the block themselves.
-        end = _REASONING_END.search(text)
+        end = REASONING_END.search(text)
         return text[end.end() :] if end and not _ends_inside_argument(text[: end.start()]) else text
     position = 0
-    while start := _REASONING_START.match(text, position):
+    while start := REASONING_START.match(text, position):
         closing = f"</{start[1]}>"
         if (found := text.find(closing, start.end())) < 0:
             raise Malformed("the reply ends inside its reasoning")

@@ -77,10 +77,10 @@ class Request:
         state = state.clone()
         if self.offset(token) == 0:
             self.prompt_state = state
+            return
         for branch in (self.branches[number] for number in token.branches):
-            if self.offset(token):
-                branch.last_state = state
-                branch.state_sum = state if branch.state_sum is None else branch.state_sum + state
+            branch.last_state = state
+            branch.state_sum = state if branch.state_sum is None else branch.state_sum + state
 
     def note_prediction(self, token: Token, logprobs: torch.Tensor, entropy: float) -> None:
         """Take the model's guess at what follows `token`, and draw from it if sampling."""
