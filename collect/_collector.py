@@ -9,7 +9,7 @@ from functools import partial
 from escalate._environment import Recording, Task
 from escalate._errors import BadInput
 from escalate._imports import import_named
-from escalate.collect._dataset import labelled_states, load_dataset
+from escalate.collect._dataset import dataset_of, labelled_states
 from escalate.collect._episode import Played, Turn, play, play_all, state_of
 from escalate.collect._job import SIDES
 from escalate.collect._progress import console
@@ -58,7 +58,7 @@ def _is_done(run: Run, phase: int, task: Task) -> bool:
 
 
 def _scoring_before(run: Run, phase: int) -> Scoring:
-    data = load_dataset(run, run.splits.train + run.splits.validation, range(1, phase))
+    data = dataset_of(run, labelled_states(run, run.splits.known, range(1, phase)))
     return by_router(run, train("corrected", data, Lesson.of(run, data))[0])
 
 

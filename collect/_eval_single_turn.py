@@ -11,7 +11,7 @@ from escalate._scorer import Scorer
 from escalate.collect._baselines import scores_when_serving, selections
 from escalate.collect._comparison import Measured, Trial, compare, lead_over_both
 from escalate.collect._costs import Costs
-from escalate.collect._dataset import Dataset, load_dataset, nothing_labelled
+from escalate.collect._dataset import Dataset, nothing_labelled
 from escalate.collect._held_out import Fold, Scored, scored_folds
 from escalate.collect._progress import console
 from escalate.collect._results import (
@@ -32,10 +32,9 @@ _DRAWN = range(0, len(SHARES), 5)
 
 
 def evaluate_single_turn(
-    run: Run, saved: Scorer, fitted_on: Dataset
+    run: Run, saved: Scorer, data: Dataset
 ) -> tuple[Results, list[RoutedEpisode]]:
     job, splits = run.job, run.splits
-    data = fitted_on if splits.cross_validated else load_dataset(run, run.labelled_tasks, [1])
     candidates = splits.test or splits.train
     if not data.of(candidates).any():
         raise nothing_labelled(run)

@@ -4,11 +4,11 @@ import json
 from dataclasses import asdict
 from typing import Any
 
-from escalate.collect._dataset import labelled_states
+from escalate.collect._dataset import load_dataset, nothing_labelled
 from escalate.collect._diagnostics import diagnose
 from escalate.collect._eval_closed_loop import evaluate_closed_loop
 from escalate.collect._eval_single_turn import evaluate_single_turn
-from escalate.collect._fitting import CALIBRATION_FAILURES, fitted_router, fitting_data
+from escalate.collect._fitting import CALIBRATION_FAILURES, fitted_router
 from escalate.collect._job import SIDES
 from escalate.collect._report import OPTIONAL_FILES, report_files, verdict
 from escalate.collect._results import Failure, RoutedEpisode
@@ -21,17 +21,19 @@ REPORT_VERSION = 1
 
 def evaluate(run: Run) -> dict[str, Any]:
     """Write the report in all its forms, and return what `report.json` holds."""
-    data = fitting_data(run)
+    labelled = load_dataset(run, run.labelled_tasks)
+    if not (known := labelled.of(run.splits.known)).any():
+        raise nothing_labelled(run)
+    data = labelled.where(known)
     router = fitted_router(run, data)
     if run.environment.single_turn:
-        results, episodes = evaluate_single_turn(run, router, data)
+        results, episodes = evaluate_single_turn(run, router, labelled)
         protocol = "cross-validation" if run.splits.cross_validated else "holdout"
     else:
         (results, episodes), protocol = evaluate_closed_loop(run, router, data), "closed loop"
 
     job, failures = run.job, _collection_failures(run)
-    reached = {task.id for task in labelled_states(run, run.labelled_tasks, [1]).values()}
-    reached |= {failure.task for failure in failures}
+    reached = {task.id for task in labelled.tasks} | {failure.task for failure in failures}
     failures += [Failure(**failure) for failure in run.store.note(CALIBRATION_FAILURES) or ()]
     report: dict[str, Any] = {
         "format_version": REPORT_VERSION,

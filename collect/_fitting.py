@@ -19,13 +19,9 @@ from escalate.collect._training import Lesson, inputs_for, train
 CALIBRATION_FAILURES = "calibration failures"
 
 
-def fitting_data(run: Run) -> Dataset:
-    return load_dataset(run, run.splits.train + run.splits.validation, run.phases)
-
-
 def fit(run: Run) -> None:
     """Write the router. Only multi-step calibration can buy a reply."""
-    job, data = run.job, fitting_data(run)
+    job, data = run.job, load_dataset(run, run.splits.known)
     scorer, _ = train(job.fit.signal, data, Lesson.of(run, data))
     if not run.environment.single_turn:
         thresholds, failures = calibrate_in_closed_loop(run, job.fit.signal, by_router(run, scorer))
@@ -49,7 +45,7 @@ def fitted_router(run: Run, data: Dataset) -> Scorer:
     scorer, header = read_router(run.folder)
     require_model(run.job.weak.model, [header.weak.model])
     header.spec.require(run.sampler.spec, "Run `escalate fit` to fit a router on these.")
-    inputs = inputs_for(run.job.fit.signal, data.parts)
+    inputs = inputs_for(run.job.fit.signal, data)
     if (header.fitted_on, header.inputs) != (_provenance(run, data), inputs):
         raise BadInput(
             f"The router in {run.folder} was fitted on other tasks, labels or settings. "
@@ -63,5 +59,6 @@ def _provenance(run: Run, data: Dataset) -> str:
     calibration = None if run.environment.single_turn else (job.budgets, job.eval.rollouts)
     validation = data.of(run.splits.validation).tolist()
     labels = (data.d.tolist(), data.g.tolist())
-    features = (data.parts["prompt"][0, 0].tolist(), data.parts["reply"][0].tolist())
+    first = next(data.batches())
+    features = (first["prompt"][0, 0].tolist(), first["reply"][0].tolist())
     return digest(data.keys, labels, features, validation, job.fit.penalties, calibration)

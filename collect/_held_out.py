@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from escalate._completion import Floats
 from escalate._probe import sigmoid
-from escalate._scorer import Scorer
+from escalate._scorer import Part, Scorer
 from escalate.collect._baselines import Scores, consistency_scores, entropy_scores
 from escalate.collect._dataset import Dataset
 from escalate.collect._run import Run
@@ -37,8 +37,8 @@ class Fold:
 
 def scored_folds(run: Run, data: Dataset, verdicts: Verdicts | None, saved: Scorer) -> list[Fold]:
     """One fold for a holdout split, tested by the `saved` router. Else five, each fitted anew."""
-    sizes = np.array(run.map("Clustering", run.labeller.weak_cluster_sizes, data.keys))
-    unfitted = dict(entropy_scores(data.parts))
+    sizes = np.array(run.map("Clustering", run.labeller.weak_cluster_sizes, data.keys, threads=1))
+    unfitted = dict(entropy_scores(data.whole(["logprobs", "confidence"])))
     if run.job.weak.samples > 1:
         unfitted |= consistency_scores(sizes)
     if verdicts:
@@ -73,10 +73,10 @@ def _of_routers(run: Run, lesson: Lesson, known: Dataset, test: Dataset, saved: 
     learned: list[Learned] = [run.job.fit.signal, "corrected"]
     for signal in dict.fromkeys(learned):
         if signal == run.job.fit.signal and not run.splits.cross_validated:
-            scorer, validation = saved, Predictions.by(saved, known.where(lesson.held_out).parts)
+            scorer, validation = saved, Predictions.on(saved, known.where(lesson.held_out))
         else:
             scorer, validation = train(signal, known, lesson)
-        tested = Predictions.by(scorer, test.parts)
+        tested = Predictions.on(scorer, test)
         yield signal, (tested.scores, validation.scores)
         if signal == "corrected":
             yield "raw", (tested.f_d, validation.f_d)
@@ -85,11 +85,12 @@ def _of_routers(run: Run, lesson: Lesson, known: Dataset, test: Dataset, saved: 
 def _of_references(
     run: Run, lesson: Lesson, known: Dataset, verdicts: Verdicts, test: Dataset
 ) -> _Fitted:
+    def scores(part: Part, targets: Floats) -> tuple[Floats, Floats]:
+        probe, logits = lesson.probe([known.parts[part]], targets)
+        return np.concatenate([probe.predict(b[part]) for b in test.batches()]), sigmoid(logits)
+
     if run.job.wants("supervised"):
-        probe, logits = lesson.probe(known.parts["reply"], 1 - verdicts.weak)
-        yield "supervised", (probe.predict(test.parts["reply"]), sigmoid(logits))
+        yield "supervised", scores("reply", 1 - verdicts.weak)
     if run.job.wants("prompt_only"):
         # As in RouteLLM: the chance that the strong model wins, with a tie as half a win.
-        wins = (1 + verdicts.gain.mean(axis=1, keepdims=True)) / 2
-        probe, logits = lesson.probe(known.parts["prompt"], wins)
-        yield "prompt_only", (probe.predict(test.parts["prompt"]), sigmoid(logits))
+        yield "prompt_only", scores("prompt", (1 + verdicts.gain.mean(axis=1, keepdims=True)) / 2)

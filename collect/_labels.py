@@ -37,8 +37,10 @@ class Labeller:
 
     def is_labelled(self, key: str) -> bool:
         """Whether the store holds all that this state's targets need."""
-        stored = self._store.effects if self.equivalence == "effect" else self._store.replies
-        return all(stored(key, side).keys() >= set(self._samples(side)) for side in SIDES)
+        counts = {side: self._job.side(side).samples for side in SIDES}
+        return self._store.has(
+            "effects" if self.equivalence == "effect" else "replies", key, counts
+        )
 
     def try_effects(self, state: State, episode: Episode) -> None:
         """Store each sample's effect now, while the episode is at this state."""
@@ -88,7 +90,10 @@ class Labeller:
         return self._parsed(self._store.state(key).prompt, self.replies(key, side))
 
     def _parsed(self, prompt: Prompt, replies: list[Reply]) -> list[object]:
-        return [None if r.cut_off else self._environment.action(prompt, r.message) for r in replies]
+        # Samples are often the same, and reading one can be slow.
+        messages = {repr(reply.message): reply.message for reply in replies if not reply.cut_off}
+        actions = {name: self._environment.action(prompt, m) for name, m in messages.items()}
+        return [None if reply.cut_off else actions[repr(reply.message)] for reply in replies]
 
     def _samples(self, side: Side) -> range:
         return range(self._job.side(side).samples)

@@ -40,7 +40,7 @@ class Run:
     def labelled_tasks(self) -> list[Task]:
         """Multi-step test tasks are only ever rolled out, so labelling them would be waste."""
         test = self.splits.test if self.environment.single_turn else []
-        return self.splits.train + self.splits.validation + test
+        return self.splits.known + test
 
     def map(
         self, title: str, work: Callable[[T], R], items: Sequence[T], threads: int | None = None

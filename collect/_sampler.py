@@ -67,6 +67,10 @@ class Sampler:
             return self.features(key, samples)
         return features
 
+    def has_features(self, key: str) -> bool:
+        """Whether those of all the labelled weak samples are stored."""
+        return self._store.has_features(self._features_name, key, self._job.weak.samples)
+
     def parts(self, state: State, samples: Sequence[int]) -> Parts:
         """All that a probe could read of these weak samples."""
         replies = self.replies(state, "weak", samples)

@@ -39,6 +39,11 @@ class Splits:
     test: list[Task]
 
     @property
+    def known(self) -> list[Task]:
+        """Those that the saved router learns from or is calibrated on."""
+        return self.train + self.validation
+
+    @property
     def cross_validated(self) -> bool:
         return not self.test
 

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from escalate.collect._state import State, Step
 
 FILE_NAME = "store.sqlite"
 _PROMPT = -1
+_FIRST_SAMPLES = "sample >= 0 AND sample < ?"
 _EXTRAS = ("blend", "confidence")
 
 
@@ -77,6 +78,11 @@ class Store:
             "SELECT sample, reply FROM replies WHERE state = ? AND side = ?", key, side
         )
         return {sample: Reply(**json.loads(reply)) for sample, reply in rows}
+
+    def has(self, table: Literal["replies", "effects"], key: str, counts: dict[Side, int]) -> bool:
+        """Whether the table holds that many of each side's first samples."""
+        query = f"SELECT count(*) FROM {table} WHERE state = ? AND side = ? AND {_FIRST_SAMPLES}"
+        return all(self._read(query, key, side, n) == [(n,)] for side, n in counts.items())
 
     def put_replies(self, state: State, side: Side, first: int, completion: Completion) -> None:
         """Store one request's replies, numbered from `first`, together with what they cost."""
@@ -141,6 +147,10 @@ class Store:
             return None
         extras = {name: self._vectors(f"{source} {name}", key, samples) for name in _EXTRAS}
         return Features(rows[0], rows[1:], **extras)
+
+    def has_features(self, source: str, key: str, count: int) -> bool:
+        query = f"SELECT count(*) FROM features WHERE source = ? AND state = ? AND {_FIRST_SAMPLES}"
+        return self._read(query, source, key, count) == [(count,)]
 
     def _vectors(self, source: str, key: str, samples: Sequence[int]) -> Floats | None:
         query = "SELECT sample, vector FROM features WHERE source = ? AND state = ?"

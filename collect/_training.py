@@ -1,15 +1,16 @@
 """Fits a signal's probes to a dataset, and scores the states that they did not learn from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from escalate._completion import Floats
+from escalate._completion import Floats, Vectors
 from escalate._errors import BadInput
 from escalate._probe import ALWAYS_TRAIN, ProbabilityProbe, fit_probe, sigmoid
 from escalate._router import DisagreementRouter
-from escalate._scorer import CUES, Part, Parts, Scorer, representations
+from escalate._scorer import CUES, Part, Parts, Scorer
 from escalate.collect._dataset import Dataset
 from escalate.collect._run import Run
 from escalate.collect._signals import Learned
@@ -34,6 +35,11 @@ class Predictions:
     def by(cls, scorer: Scorer, parts: Parts) -> "Predictions":
         for_g, for_d = scorer.representations(parts)
         return cls(scorer.router.f_d.predict(for_d), scorer.router.f_g.predict(for_g))
+
+    @classmethod
+    def on(cls, scorer: Scorer, data: Dataset) -> "Predictions":
+        batches = [cls.by(scorer, parts) for parts in data.batches()]
+        return cls(*map(np.concatenate, ([b.f_d for b in batches], [b.f_g for b in batches])))
 
     @property
     def scores(self) -> Floats:
@@ -66,34 +72,26 @@ class Lesson:
         return np.isin(self.folds, ALWAYS_TRAIN, invert=True)
 
     def probe(
-        self, features: Floats, targets: Floats, is_cue: Mask | None = None
+        self, parts: Sequence[Vectors], targets: Floats, is_cue: Mask | None = None
     ) -> tuple[ProbabilityProbe, Floats]:
-        """A probe, and its held-out logits. Both arguments are by state and sample."""
-        _, samples, width = features.shape
-        probe, logits = fit_probe(
-            features.reshape(-1, width),
-            np.broadcast_to(targets, features.shape[:2]).ravel(),
-            self.folds.repeat(samples),
-            self.penalties,
-            self.usable.repeat(samples),
-            is_cue,
-        )
-        return probe, logits.reshape(-1, samples)
+        """A probe, and its held-out logits. Like `targets`, those are by state and sample."""
+        return fit_probe(parts, targets, self.folds, self.penalties, self.usable, is_cue)
 
 
-def inputs_for(signal: Learned, parts: Parts) -> tuple[Part, ...]:
+def inputs_for(signal: Learned, data: Dataset) -> tuple[Part, ...]:
     """For `default`, the richest of the parts that the data have."""
     if signal == "corrected":
         return ()
-    states: tuple[Part, ...] = ("blend",) if "blend" in parts else ("prompt", "reply")
-    return (*states, *(cue for cue in CUES if cue in parts and parts[cue].any()))
+    states: tuple[Part, ...] = ("blend",) if "blend" in data.parts else ("prompt", "reply")
+    return (*states, *(name for name, cues in data.whole(CUES).items() if cues.any()))
 
 
 def train(signal: Learned, data: Dataset, lesson: Lesson) -> tuple[Scorer, Predictions]:
     """A router, and its predictions for the held-out states."""
-    inputs = inputs_for(signal, data.parts)
-    for_g, for_d = representations(inputs, data.parts)
-    is_cue = _which_are_cues(inputs, data.parts) if inputs else None
+    inputs = inputs_for(signal, data)
+    for_g = [data.parts[name] for name in inputs or ("prompt",)]
+    for_d = [data.parts[name] for name in inputs or ("reply",)]
+    is_cue = _which_are_cues(inputs, data) if inputs else None
     f_d, logits_d = lesson.probe(for_d, data.d, is_cue)
     f_g, logits_g = lesson.probe(for_g, data.g[:, None], is_cue)
 
@@ -105,7 +103,7 @@ def train(signal: Learned, data: Dataset, lesson: Lesson) -> tuple[Scorer, Predi
     trust = _best(candidates, data.d[lesson.held_out], data.g[lesson.held_out])
     f_g = replace(f_g, weights=trust * f_g.weights, bias=trust * f_g.bias + (1 - trust) * usual)
     router = DisagreementRouter(f_d, f_g, candidates[trust].scores.ravel())
-    text = data.parts["text"]
+    text = data.whole(["text"])["text"]
     text_range = np.array([text.min(axis=(0, 1)), text.max(axis=(0, 1))]) if inputs else None
     return Scorer(router, inputs, text_range), candidates[trust]
 
@@ -125,5 +123,6 @@ def agreement(predictions: Predictions, d: Floats, g: Floats) -> Ranking:
     return Ranking(predictions.scores, 1 - d, 1 - g)
 
 
-def _which_are_cues(inputs: tuple[Part, ...], parts: Parts) -> Mask:
-    return np.repeat([name in CUES for name in inputs], [parts[name].shape[-1] for name in inputs])
+def _which_are_cues(inputs: tuple[Part, ...], data: Dataset) -> Mask:
+    widths = [data.parts[name].shape[-1] for name in inputs]
+    return np.repeat([name in CUES for name in inputs], widths)

@@ -9,8 +9,8 @@ from typing import Any
 from escalate._environment import Environment, Episode, Task
 from escalate._errors import BadInput
 from escalate._messages import Message, Prompt, Tool, digest, function_of
+from escalate._single_turn import SingleTurn
 from escalate.envs._rows import read_json_lines
-from escalate.envs._single_turn import SingleTurn
 
 _KEYS = ("id", "messages", "tools", "scenario")
 _ROLES = ("system", "developer", "user", "assistant", "tool")

@@ -9,9 +9,9 @@ from typing import Any, Literal
 from escalate._environment import Environment, Episode, Task
 from escalate._errors import BadInput
 from escalate._messages import Message, Prompt, digest
+from escalate._single_turn import SingleTurn
 from escalate.envs._jsonl import label_in, refuse_near_misses
 from escalate.envs._rows import read_json_lines
-from escalate.envs._single_turn import SingleTurn
 
 MAX_SAMPLES = 1000
 _FEWEST = {"weak": 1, "strong": 2}

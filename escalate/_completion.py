@@ -15,6 +15,16 @@ Floats = NDArray[np.floating[Any]]
 Source = Literal["generation", "pooling", "encoder", "function"]
 
 
+class Vectors(Protocol):
+    """By state, sample and feature: an array, or one that is read from disk."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, states: NDArray[np.intp], /) -> Floats:
+        """A copy of these states' vectors."""
+
+
 @dataclass(frozen=True)
 class Reply:
     """One raw sample. `token_ids` ends with the token that stopped it, which has no state."""

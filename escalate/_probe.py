@@ -1,17 +1,19 @@
 """A linear probe that predicts a probability from a hidden state."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from escalate._completion import Floats
+from escalate._completion import Floats, Vectors
 from escalate._errors import RouterMismatch, needs_extra
 
 PENALTIES = (100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001)
 FOLDS = 5
 ALWAYS_TRAIN = -1
+_NOT_FINITE = "The features hold NaN or infinity."
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,42 +35,51 @@ class ProbabilityProbe:
         _, group = np.unique(np.arange(len(y)) if groups is None else groups, return_inverse=True)
         if len(group) != len(y) or not group.any():
             raise ValueError("Fitting needs one group for each row, and at least two groups.")
-        return fit_probe(x, y, group % FOLDS, PENALTIES)[0]
+        if x.ndim != 2 or y.shape != x.shape[:1]:
+            raise ValueError(f"Features of shape {x.shape} need one target for each row.")
+        return fit_probe([x[:, None]], y[:, None], group % FOLDS, PENALTIES)[0]
 
     def predict(self, features: ArrayLike) -> Floats:
         """A probability for each vector along the last axis."""
-        x = np.asarray(features)
+        logits = self._logits(np.asarray(features))
+        if not np.isfinite(logits).all():
+            raise ValueError(_NOT_FINITE)
+        return sigmoid(logits)
+
+    def _predict_one(self, vector: Floats) -> float:
+        """The same for one vector, in a third of the time."""
+        if not math.isfinite(logit := float(self._logits(vector))):
+            raise ValueError(_NOT_FINITE)
+        return 0.5 + 0.5 * math.tanh(logit / 2)
+
+    def _logits(self, x: Floats) -> Floats:
         if x.shape[-1:] != self.weights.shape:
             raise RouterMismatch(
                 f"The probe reads vectors of width {len(self.weights)}, and got shape {x.shape}. "
                 "Give it features from the model that it was fitted on."
             )
-        logits = x @ self.weights + self.bias
-        if not np.isfinite(logits).all():
-            raise ValueError("The features hold NaN or infinity.")
-        return sigmoid(logits)
+        logits: Floats = x @ self.weights + self.bias
+        return logits
 
 
 def fit_probe(
-    features: Floats,
+    parts: Sequence[Vectors],
     targets: Floats,
     folds: NDArray[np.integer],
     penalties: Sequence[float],
     usable: NDArray[np.bool_] | None = None,
     is_cue: NDArray[np.bool_] | None = None,
 ) -> tuple[ProbabilityProbe, Floats]:
-    """A probe, and the logit for each held-out row by a model that never saw it.
+    """A probe on `parts` side by side, and held-out logits by models that never saw those states.
 
-    `folds` numbers each row's fold. With `ALWAYS_TRAIN` rows, the probe learns from those and
+    `folds` numbers each state's fold. With `ALWAYS_TRAIN` states, the probe learns from those and
     the rest are validation. Without, it learns from all and the folds cross-validate it.
-    It learns from `usable` rows only. The features that `is_cue` marks are penalised lightly.
+    It learns from `usable` states only. The features that `is_cue` marks are penalised lightly.
     """
-    if features.ndim != 2 or targets.shape != features.shape[:1]:
-        raise ValueError(f"Features of shape {features.shape} need one target for each row.")
-    if not (np.isfinite(features).all() and ((targets >= 0) & (targets <= 1)).all()):
-        raise ValueError("Features must be finite, and targets must lie between 0 and 1.")
+    if not ((targets >= 0) & (targets <= 1)).all():
+        raise ValueError("Targets must lie between 0 and 1.")
     with needs_extra("collect"):
-        from escalate._logistic import solve_path
+        from escalate._logistic import Regression
 
     held = folds != ALWAYS_TRAIN
     numbers, column = np.unique(folds[held], return_inverse=True)
@@ -77,14 +88,15 @@ def fit_probe(
         training = np.column_stack([training, held])
     if usable is not None:
         training &= usable[:, None]
+    targets = np.broadcast_to(targets, (len(folds), max(part.shape[1] for part in parts)))
+    regression = Regression(parts, targets, training, held, is_cue)
 
     tried: list[tuple[float, ProbabilityProbe, Floats]] = []
-    path = solve_path(features, targets, training, sorted(penalties, reverse=True), is_cue)
-    for weights, bias in path:
-        logits = (features[held] @ weights + bias)[np.arange(len(column)), column]
+    for penalty in sorted(penalties, reverse=True):
+        regression.solve(penalty)
+        logits = regression.held_out_logits()[np.arange(len(column)), :, column]
         loss = float(np.mean(np.logaddexp(0, logits) - targets[held] * logits))
-        probe = ProbabilityProbe(weights[:, -1].copy(), float(bias[-1]))
-        tried.append((loss, probe, logits))
+        tried.append((loss, ProbabilityProbe(*regression.last_model()), logits))
         # Past the best penalty, each weaker one only overfits more and takes longer.
         if len(tried) >= 3 and tried[-3][0] < tried[-2][0] < loss:
             break

@@ -39,21 +39,6 @@ def parts_of(
     return parts
 
 
-def representations(inputs: Sequence[Part], parts: Parts) -> tuple[Floats, Floats]:
-    """What f_g and f_d read: h(p) and h(p, y), or with `inputs`, those parts side by side."""
-    if not inputs:
-        return parts["prompt"], parts["reply"]
-    if "logprobs" in inputs and "logprobs" not in parts:
-        raise RequestFailed(
-            "This router reads the weak reply's log-probabilities. Ask for them with "
-            f"logprobs=True and top_logprobs={TOP_LOGPROBS}, and return the whole completion."
-        )
-    rows = parts["reply"].shape[:-1]
-    columns = [np.broadcast_to(parts[name], (*rows, parts[name].shape[-1])) for name in inputs]
-    joined = np.concatenate(columns, axis=-1)
-    return joined, joined
-
-
 @dataclass(frozen=True)
 class Scorer:
     """A router, and the parts that it was fitted on."""
@@ -64,11 +49,22 @@ class Scorer:
     """The least and greatest of each text cue in fitting. No trend is followed past them."""
 
     def representations(self, parts: Parts) -> tuple[Floats, Floats]:
+        """What f_g and f_d read: h(p) and h(p, y), or with `inputs`, those parts side by side."""
+        if not self.inputs:
+            return parts["prompt"], parts["reply"]
+        if "logprobs" in self.inputs and "logprobs" not in parts:
+            raise RequestFailed(
+                "This router reads the weak reply's log-probabilities. Ask for them with "
+                f"logprobs=True and top_logprobs={TOP_LOGPROBS}, and return the whole completion."
+            )
         if self.text_range is not None:
             parts = {**parts, "text": np.clip(parts["text"], *self.text_range)}
-        return representations(self.inputs, parts)
+        rows = parts["reply"].shape[:-1]
+        columns = [np.broadcast_to(parts[n], (*rows, parts[n].shape[-1])) for n in self.inputs]
+        joined = np.concatenate(columns, axis=-1)
+        return joined, joined
 
     def score(self, parts: Parts) -> float:
         """The score of one state's first reply."""
         for_g, for_d = self.representations(parts)
-        return float(self.router.scores(for_g[0], for_d[0]))
+        return self.router.f_d._predict_one(for_d[0]) - self.router.f_g._predict_one(for_g[0])

@@ -8,10 +8,10 @@ from escalate._actions import parse_action
 from escalate._environment import Environment, Episode, Task
 from escalate._errors import BadInput, suggestion
 from escalate._messages import Message, Prompt, digest
+from escalate._single_turn import SingleTurn
 from escalate.envs._bfcl.schemas import as_tool
 from escalate.envs._bfcl.wheel import official, read_rows
 from escalate.envs._order import interleaved
-from escalate.envs._single_turn import SingleTurn
 
 CATEGORIES = (
     *("simple_python", "multiple", "parallel", "parallel_multiple", "irrelevance"),

@@ -9,11 +9,11 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from escalate._environment import Environment, Episode, Task
 from escalate._messages import Message, Prompt, digest
+from escalate._single_turn import SingleTurn
 from escalate.envs._code.calls import calls_of
 from escalate.envs._code.problems import Problem, read_problems
 from escalate.envs._code.sandbox import Sandbox
 from escalate.envs._replies import answer_text, fenced
-from escalate.envs._single_turn import SingleTurn
 
 INSTRUCTION = "Reply with the Python code only, in one code block, with no tests or examples."
 MAX_EXAMPLE = 300

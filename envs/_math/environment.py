@@ -10,9 +10,9 @@ from pydantic import PositiveFloat
 from escalate._environment import Environment, Episode, Task
 from escalate._errors import BadInput
 from escalate._messages import Message, Prompt, digest
+from escalate._single_turn import SingleTurn
 from escalate.envs._replies import answer_text
 from escalate.envs._rows import file_in, read_rows, text_at
-from escalate.envs._single_turn import SingleTurn
 from escalate.envs._worker.pool import Workers, require
 
 INSTRUCTION = r"Keep your working short, and end with the final answer in \boxed{}."

@@ -14,10 +14,10 @@ from pydantic import PositiveFloat
 from escalate._environment import Environment, Episode, Task
 from escalate._errors import BadInput
 from escalate._messages import Message, Prompt, digest
+from escalate._single_turn import SingleTurn
 from escalate.envs._order import interleaved
 from escalate.envs._replies import answer_text, fenced
 from escalate.envs._rows import file_in, read_rows, text_at
-from escalate.envs._single_turn import SingleTurn
 from escalate.envs._spider.databases import find_databases, read_only, schema_of
 from escalate.envs._worker.pool import Workers, require
 

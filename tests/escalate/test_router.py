@@ -2,6 +2,7 @@ import inspect
 
 import numpy as np
 import pytest
+import torch
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
@@ -9,6 +10,7 @@ from escalate import DisagreementRouter, ProbabilityProbe, corrected_score
 from escalate._errors import BadInput
 from escalate._probe import ALWAYS_TRAIN, fit_probe
 from escalate._router_file import read_router
+from escalate.collect._disk_array import DiskArray
 
 
 @pytest.fixture(scope="module")
@@ -35,12 +37,43 @@ def test_a_probe_learns_held_out_targets_and_not_shuffled_ones(problem):
 def test_the_fit_is_the_optimum_of_cross_entropy_on_training_rows_alone(problem):
     x, y = problem
     x = np.vstack([x[:600], x[600:] * 3])
-    probe, _ = fit_probe(x, y, np.where(np.arange(900) < 600, ALWAYS_TRAIN, 0), [0.1])
+    folds = np.where(np.arange(900) < 600, ALWAYS_TRAIN, 0)
+    probe, _ = fit_probe([x[:, None]], y[:, None], folds, [0.1])
     train = x[:600].astype(float)
     residual = probe.predict(train) - y[:600]
     standard = (train - train.mean(0)) / train.std(0)
     gradient = standard.T @ residual / 600 + 0.1 * probe.weights * train.std(0)
     assert np.abs(gradient).max() < 1e-3 and abs(residual.mean()) < 1e-3
+
+
+def test_parts_read_from_disk_in_blocks_fit_as_one_matrix_in_memory_does(
+    problem, tmp_path, monkeypatch
+):
+    x, y = problem[0].reshape(300, 3, 24).copy(), problem[1].reshape(300, 3)
+    x[:, :, 20:] = x[:, :1, 20:]
+    folds = np.arange(300) % 5
+    whole, expected = fit_probe([x], y, folds, [1, 0.1])
+
+    own, shared = DiskArray(tmp_path, (3, 20)), DiskArray(tmp_path, (1, 4))
+    for state in x[::-1]:
+        own.append(state[:, :20])
+        shared.append(state[:1, 20:])
+    monkeypatch.setattr("escalate._design.BLOCK_BYTES", {"cpu": 10_000})
+    monkeypatch.setattr("escalate._design.KEPT_BYTES", 30_000)
+    parts = [part.view(np.arange(300)[::-1]) for part in (own, shared)]
+    del own, shared
+    probe, logits = fit_probe(parts, y, folds, [1, 0.1])
+    assert logits == pytest.approx(expected, abs=0.01)
+    assert probe.predict(x) == pytest.approx(whole.predict(x), abs=0.003)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+def test_a_gpu_fits_as_the_cpu_does(problem, monkeypatch):
+    on_cpu = ProbabilityProbe.fit(*problem).predict(problem[0])
+    monkeypatch.setattr("escalate._design._WORTH_A_GPU", 0)
+    torch.cuda.reset_peak_memory_stats()
+    assert ProbabilityProbe.fit(*problem).predict(problem[0]) == pytest.approx(on_cpu, abs=0.003)
+    assert torch.cuda.max_memory_allocated() > problem[0].nbytes
 
 
 def test_constant_targets_and_features_fit():

@@ -6,8 +6,8 @@ Both models solve easy questions, only the strong one solves hard ones, and both
 import json
 from random import Random
 
+from escalate._single_turn import SingleTurn
 from escalate.envs import Environment, Prompt, Task
-from escalate.envs._single_turn import SingleTurn
 
 KINDS = ("easy", "easy", "hard", "murky")
 TOOLS = [
