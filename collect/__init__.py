@@ -1,1 +1,8 @@
-"""What happens offline: collection, fitting, evaluation and the report. Used by `escalate run`."""
+"""What happens offline or in the background: collection, fitting, evaluation and the report."""
+
+from escalate._errors import needs_extra
+
+with needs_extra("collect"):
+    from escalate.collect._live import Collector
+
+__all__ = ["Collector"]

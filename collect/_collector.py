@@ -4,11 +4,13 @@ import json
 from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 
 from escalate._environment import Recording, Task
 from escalate._errors import BadInput
 from escalate._imports import import_named
+from escalate._scorer import Scorer
 from escalate.collect._dataset import dataset_of, labelled_states
 from escalate.collect._episode import Played, Turn, play, play_all, state_of
 from escalate.collect._job import SIDES
@@ -16,10 +18,12 @@ from escalate.collect._progress import console
 from escalate.collect._run import Run
 from escalate.collect._splits import shuffled
 from escalate.collect._state import Step
-from escalate.collect._step_scores import Scoring, by_router
+from escalate.collect._step_scores import by_router
 from escalate.collect._training import Lesson, train
 
 Schedule = Callable[[float, int], float]
+Player = Callable[[int, Task, Scorer | None], Played]
+"""`collect_episode`, in this process or in another."""
 
 
 def paper_schedule(score: float, phase: int) -> float:
@@ -27,10 +31,9 @@ def paper_schedule(score: float, phase: int) -> float:
     return (1 + score) / 2
 
 
-def collect(run: Run) -> None:
+def collect(run: Run, player: Player | None = None) -> None:
     """Play every episode that is not yet done. Those that failed before are tried again."""
-    name = run.job.collect.schedule
-    schedule = import_named(name) if name else paper_schedule
+    _schedule_of(run)  # A wrong name is refused before anything is bought.
     # Shuffled, so that a run that is cut short holds a fair sample.
     by_id = {task.id: task for task in run.labelled_tasks}
     tasks = [by_id[name] for name in shuffled(by_id, run.job.seed)]
@@ -38,13 +41,22 @@ def collect(run: Run) -> None:
         ended = run.store.episodes(phase)
         todo = [t for t in tasks if ended.get(t.id, "") is not None or not _is_done(run, phase, t)]
         if todo:
-            score_of = _scoring_before(run, phase) if phase > 1 else None
-            title = f"Collecting, phase {phase}" if len(run.phases) > 1 else "Collecting"
-            play_one = partial(_collect_one, run, phase, score_of, schedule)
-            failed_before = {task for task, error in ended.items() if error}
-            _report_failures(run, play_all(run, title, todo, play_one, failed_before))
+            _play_phase(run, player or partial(collect_episode, run), phase, todo)
     if not isinstance(run.environment, Recording):
         _warn_of_sameness(run)
+
+
+def _play_phase(run: Run, player: Player, phase: int, tasks: list[Task]) -> None:
+    scorer = _scorer_before(run, phase) if phase > 1 else None
+    title = f"Collecting, phase {phase}" if len(run.phases) > 1 else "Collecting"
+    failed_before = {task for task, error in run.store.episodes(phase).items() if error}
+    played = play_all(run, title, tasks, lambda task: [player(phase, task, scorer)], failed_before)
+    _report_failures(run, played)
+
+
+def _schedule_of(run: Run) -> Schedule:
+    name = run.job.collect.schedule
+    return import_named(name) if name else paper_schedule
 
 
 def _is_done(run: Run, phase: int, task: Task) -> bool:
@@ -57,14 +69,13 @@ def _is_done(run: Run, phase: int, task: Task) -> bool:
     return all(map(run.labeller.is_labelled, keys))
 
 
-def _scoring_before(run: Run, phase: int) -> Scoring:
+def _scorer_before(run: Run, phase: int) -> Scorer:
     data = dataset_of(run, labelled_states(run, run.splits.known, range(1, phase)))
-    return by_router(run, train("corrected", data, Lesson.of(run, data))[0])
+    return train("corrected", data, Lesson.of(run, data))[0]
 
 
-def _collect_one(
-    run: Run, phase: int, score_of: Scoring | None, schedule: Schedule, task: Task
-) -> list[Played]:
+def collect_episode(run: Run, phase: int, task: Task, scorer: Scorer | None = None) -> Played:
+    """Label every state of one episode. Without a `scorer`, the weak model acts."""
     recorded = run.store.steps(phase, task.id)
 
     def choose(turn: Turn) -> Step:
@@ -73,14 +84,15 @@ def _collect_one(
         if turn.position < len(recorded) and recorded[turn.position].state == turn.state.key:
             return recorded[turn.position]
         del recorded[turn.position :]
-        chance = schedule(score_of(turn), phase) if score_of else 0
+        chance = _schedule_of(run)(by_router(run, scorer)(turn), phase) if scorer else 0
         step = turn.step(escalated=turn.luck < chance)
         run.store.put_step(phase, task.id, turn.position, step)
         return step
 
     played = play(run, task, phase - 1, choose)
     run.store.put_episode(phase, task.id, played.failure)
-    return [played]
+    # A phase holds all of its episodes until it ends, and the store has these.
+    return replace(played, steps=[], replies=[])
 
 
 def _label(run: Run, turn: Turn) -> None:

@@ -9,6 +9,7 @@ from random import Random
 from escalate._environment import Episode, Outcome, Task
 from escalate._errors import BadInput, GaveUp, RequestFailed, Unavailable, described
 from escalate._messages import Message, Prompt, digest, plain
+from escalate._models import replicas
 from escalate.collect._run import Run
 from escalate.collect._state import GREEDY, State, Step
 
@@ -59,6 +60,7 @@ def play(run: Run, task: Task, attempt: int, choose: Chooser, scored: bool = Fal
     played = Played(task, attempt)
     visits: Counter[str] = Counter()
     luck = Random(digest(run.job.seed, task.id, attempt))
+    replicas.episode.set(task.id)
     try:
         with closing(run.environment.start(task)) as episode:
             while state := state_of(task, episode):
@@ -86,7 +88,9 @@ def play(run: Run, task: Task, attempt: int, choose: Chooser, scored: bool = Fal
 def state_of(task: Task, episode: Episode) -> State | None:
     if (prompt := episode.prompt()) is None:
         return None
-    return State(task.id, Prompt(plain(prompt.messages), plain(prompt.tools) or None))
+    return State(
+        task.id, Prompt(plain(prompt.messages), plain(prompt.tools) or None, prompt._options)
+    )
 
 
 def play_all(

@@ -4,8 +4,8 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
-from escalate._decision import require_model
 from escalate._errors import BadInput
+from escalate._judge import require_model
 from escalate._messages import digest
 from escalate._router_file import FILE_NAME, RouterHeader, read_router, router_bytes
 from escalate._scorer import Scorer

@@ -64,6 +64,10 @@ class CollectSettings(Settings):
     """`module:name` of a function from (score, phase) to the chance of escalating."""
     max_steps: int = Field(default=200, ge=1)
     """An episode that is still going after this many steps has failed."""
+    ray: str | None = Field(default=None, min_length=1)
+    """Collect on Ray: `auto` for the cluster that this machine is in, or its address."""
+    ray_workers: int | None = Field(default=None, ge=1, le=1024)
+    """The processes that share the episodes in flight. The default is one for each machine."""
 
 
 class SplitSettings(Settings):
@@ -175,11 +179,14 @@ IDENTITY = frozenset(
 """A change to one of these, or to an environment's option, refuses to resume."""
 
 RUNTIME = frozenset(
-    _on_both_sides("url", "api_key_env", "supports_n", "check_listing", "timeout", "attempts")
+    _on_both_sides(
+        "url", "replicas", "api_key_env", "supports_n", "check_listing", "timeout", "attempts"
+    )
     | _on_both_sides("batch_size", "samples", "logprobs", "input_price", "output_price")
-    | {"features.window", "fit.signal", "eval.signals", "eval.episodes"}
+    | {"features.plugin", "features.window", "fit.signal", "eval.signals", "eval.episodes"}
     | {"tasks.path", "tasks.url", "tasks.limit", "features.model", "features.url", "features.layer"}
     | {"collect.concurrency", "collect.max_strong_tokens", "collect.phases", "collect.max_steps"}
+    | {"collect.ray", "collect.ray_workers"}
     | {"split.method", "fit.penalties", "eval.budgets", "eval.rollouts", "equivalence", "budget"}
 )
 """These may change between commands. Stored replies stay valid; only missing ones are bought."""

@@ -15,8 +15,9 @@ from escalate.collect._labels import Labeller
 from escalate.collect._progress import in_parallel
 from escalate.collect._recording import fitted_to, require_unchanged
 from escalate.collect._sampler import Sampler
-from escalate.collect._splits import Splits, split_tasks
+from escalate.collect._splits import NO_TASKS, Splits, split_tasks
 from escalate.collect._store import Store
+from escalate.collect._traffic import Traffic
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -30,10 +31,12 @@ class Run:
     store: Store
     sampler: Sampler
     labeller: Labeller
-    splits: Splits
+    splits: Splits = NO_TASKS
 
     @property
     def phases(self) -> range:
+        if isinstance(self.environment, Traffic):
+            return self.environment.phases
         return range(1, 2 if self.environment.single_turn else self.job.collect.phases + 1)
 
     @property
@@ -58,30 +61,45 @@ class Run:
 
 
 @contextmanager
-def open_run(job: Job, environment: Environment, folder: Path) -> Iterator[Run]:
-    """Take the folder for this process alone. The lock ends with the process, however it dies."""
-    tasks = list(environment.tasks()[: job.tasks.limit])
-    if len({task.id for task in tasks}) < len(tasks):
-        raise BadInput("Two of the environment's tasks have the same id. Give each its own.")
+def open_run(
+    job: Job, environment: Environment | None, folder: Path, live: bool = False
+) -> Iterator[Run]:
+    """Take the folder for this process. The lock ends with the process, however it dies.
+
+    Without an environment, the tasks are the traffic in the store. One `live` run may add to
+    that beside one command.
+    """
+    tasks = _tasks_of(environment, job) if environment is not None else []
     folder.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         try:
-            stack.enter_context(FileLock(folder / ".lock", timeout=0))
+            lock = folder / (".collecting" if live else ".lock")
+            stack.enter_context(FileLock(lock, timeout=0, thread_local=False))
         except Timeout:
             raise BadInput(
                 f"Another Escalate process is using {folder}. Wait for it, or use another --out."
             ) from None
         store = stack.enter_context(closing(Store(folder)))
         _require_same_identity(job, store, folder)
+        if environment is None:
+            environment = Traffic(store)
+            tasks = [] if live else _tasks_of(environment, job)
         recording = environment if isinstance(environment, Recording) else None
         if recording:
             job = fitted_to(recording, job, tasks)
             require_unchanged(recording, tasks, store)
-        splits = split_tasks(tasks, environment.single_turn, job, store)
+        splits = NO_TASKS if live else split_tasks(tasks, environment.single_turn, job, store)
         labeller = Labeller(job, environment, store)
         sampler = Sampler(job, store, recording)
         sampler.forget_stale_features()
         yield Run(job, environment, folder, store, sampler, labeller, splits)
+
+
+def _tasks_of(environment: Environment, job: Job) -> list[Task]:
+    tasks = list(environment.tasks()[: job.tasks.limit])
+    if len({task.id for task in tasks}) < len(tasks):
+        raise BadInput("Two of the environment's tasks have the same id. Give each its own.")
+    return tasks
 
 
 def _require_same_identity(job: Job, store: Store, folder: Path) -> None:

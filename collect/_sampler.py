@@ -17,11 +17,15 @@ from escalate._features import open_features, source_of
 from escalate._messages import digest
 from escalate._models import open_model
 from escalate._scorer import Parts, parts_of
+from escalate._vllm import FIELD
 from escalate.collect._job import SIDES, Job, Side
 from escalate.collect._recording import replay
 from escalate.collect._state import GREEDY, State
 from escalate.collect._store import Store
 from escalate.collect._token_cap import TokenCap
+
+_ROOM_EACH = 256 * 1024
+"""Bytes for the replies and features of one request in flight."""
 
 
 class Stopped(Unavailable):
@@ -31,13 +35,15 @@ class Stopped(Unavailable):
 class Sampler:
     """Models are opened on the first miss, so a finished run needs none of them."""
 
-    def __init__(self, job: Job, store: Store, recording: Recording | None) -> None:
+    def __init__(
+        self, job: Job, store: Store, recording: Recording | None, cap: TokenCap | None = None
+    ) -> None:
         self._recording = recording
         self._job = job
         self._store = store
         bought = store.usage("strong")
         spent = bought["prompt_tokens"] + bought["completion_tokens"]
-        self.cap = TokenCap(job.collect.max_strong_tokens, spent)
+        self.cap = cap or TokenCap(job.collect.max_strong_tokens, spent)
         self.stop = threading.Event()
         self._opening = threading.RLock()
         self._source = source_of(job.features, job.weak)
@@ -46,6 +52,10 @@ class Sampler:
         self._features_name = f"features {digest(*settings, *window)[:12]}"
         self._feature_source: FeatureSource | None = None
         self._models: dict[Side, Model] = {}
+
+    def check(self) -> None:
+        """Raise if a model or the feature source cannot be used. Costs nothing."""
+        self._open_models()
 
     def replies(self, state: State, side: Side, samples: Sequence[int]) -> list[Reply]:
         """The replies with these numbers. Each purchase is stored before it is used."""
@@ -56,8 +66,8 @@ class Sampler:
             completion = self._buy(state, side, first, len(wanted))
             self._store.put_replies(state, side, first, completion)
             stored.update(enumerate(completion.replies, first))
-            if completion.features:
-                self._keep_features(state.key, wanted, completion.features)
+            if features := self._features_with(state, completion):
+                self._keep_features(state.key, wanted[: len(completion.replies)], features)
         return [stored[sample] for sample in samples]
 
     def features(self, key: str, samples: Sequence[int]) -> Features:
@@ -92,6 +102,12 @@ class Sampler:
                 if old.shape != new.shape or np.linalg.norm(new - old) > 1e-2 * np.linalg.norm(old):
                     self._store.forget_features(self._features_name)
 
+    def _features_with(self, state: State, completion: Completion) -> Features | None:
+        """Those that the generation pass made."""
+        if self._source == "plugin" and completion.hidden_states:
+            return self._open_features().read(state.prompt, completion)
+        return completion.features
+
     def _read_features(self, key: str, samples: Sequence[int]) -> Features:
         source, replies = self._open_features(), self._store.replies(key, "weak")
         completion = Completion(
@@ -116,6 +132,7 @@ class Sampler:
 
         def buy() -> Completion:
             self._pause()
+            self._store.require_room(_ROOM_EACH * max(self._job.collect.concurrency, 16))
             return model.sample(state.prompt, n, seed, greedy=first == GREEDY)
 
         if side == "weak":
@@ -158,14 +175,21 @@ class Sampler:
             for side in sorted(SIDES, key=lambda side: self._job.side(side).in_process):
                 if side not in self._models:
                     with self._stopping_on_error():
-                        if side == "weak" and self._source == "generation":
-                            model = cast(Model, self._open_features())
-                        else:
-                            model = open_model(self._job.side(side), side, self._pause)
+                        model = self._open_model(side)
                         model.check()
                     self._models[side] = model
             self._open_features()
             return self._models
+
+    def _open_model(self, side: Side) -> Model:
+        settings = self._job.side(side)
+        if side == "weak" and self._source == "generation":
+            return cast(Model, self._open_features())
+        if side == "weak" and self._source == "plugin":
+            settings = settings.model_copy(
+                update={"extra_body": settings.extra_body | {FIELD: True}}
+            )
+        return open_model(settings, side, self._pause)
 
     @contextmanager
     def _stopping_on_error(self) -> Iterator[None]:

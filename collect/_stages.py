@@ -1,26 +1,32 @@
 """Runs the stages that a command asks for."""
 
 from collections.abc import Collection
+from contextlib import closing
 from pathlib import Path
 
-from escalate._environment import Environment
-from escalate._errors import BadInput
+from escalate._environment import Loader
+from escalate._errors import BadInput, needs_extra
 from escalate._router_file import FILE_NAME as ROUTER_FILE
 from escalate.collect._collector import collect
 from escalate.collect._evaluation import evaluate
 from escalate.collect._fitting import fit
 from escalate.collect._job import Job
 from escalate.collect._report import summary
-from escalate.collect._run import open_run
+from escalate.collect._run import Run, open_run
 from escalate.collect._store import FILE_NAME as STORE_FILE
+from escalate.collect._traffic import NAME as TRAFFIC
 
 
-def run_stages(job: Job, environment: Environment, folder: Path, stages: Collection[str]) -> None:
-    if "collect" not in stages and not (folder / STORE_FILE).exists():
+def run_stages(job: Job, load: Loader, folder: Path, stages: Collection[str]) -> None:
+    is_traffic = job.environment == TRAFFIC
+    environment = None if is_traffic else load(job.environment, **job.environment_options)
+    if is_traffic and ("fit" not in stages and "eval" not in stages):
+        raise BadInput("Only collect mode adds to this run: see `escalate serve --help`.")
+    if (is_traffic or "collect" not in stages) and not (folder / STORE_FILE).exists():
         raise BadInput(f"{folder} holds no run. Check --out, or run `escalate collect` first.")
     with open_run(job, environment, folder) as run:
-        if "collect" in stages:
-            collect(run)
+        if "collect" in stages and not is_traffic:
+            _collect(run, load)
             print(f"Replies: {folder / STORE_FILE} ({run.sampler.cap.spent:,} strong tokens)")
         if "fit" in stages:
             fit(run)
@@ -28,3 +34,12 @@ def run_stages(job: Job, environment: Environment, folder: Path, stages: Collect
         if "eval" in stages:
             report = evaluate(run)
             print(f"Report: {folder / 'report.html'}\n\n{summary(report)}")
+
+
+def _collect(run: Run, load: Loader) -> None:
+    if not run.job.collect.ray:
+        return collect(run)
+    with needs_extra("ray"):
+        from escalate.collect._ray.cluster import Cluster
+    with closing(Cluster(run, load)) as cluster:
+        return collect(run, cluster.play)

@@ -4,7 +4,7 @@ import json
 import sqlite3
 import threading
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
@@ -16,49 +16,61 @@ from escalate._errors import BadInput, Unavailable
 from escalate._messages import Prompt
 from escalate.collect._job import Side
 from escalate.collect._schema import FORMAT_VERSION, SCHEMA
+from escalate.collect._spare_room import SpareRoom
 from escalate.collect._state import State, Step
 
 FILE_NAME = "store.sqlite"
 _PROMPT = -1
 _FIRST_SAMPLES = "sample >= 0 AND sample < ?"
 _EXTRAS = ("blend", "confidence")
+_BUSY_SECONDS = 60
+"""`escalate fit` may share a store with collect mode."""
+
+Statement = tuple[str, Sequence[Sequence[object]]]
+"""SQL, and the rows to run it for."""
 
 
 class Store:
-    """Safe across threads. A write is on disk when its method returns."""
+    """Safe across threads. A write outlives the process, and a reply outlives a power cut too."""
 
     def __init__(self, folder: Path) -> None:
         self._file = folder / FILE_NAME
         self._lock = threading.Lock()
-        self._db = sqlite3.connect(self._file, check_same_thread=False)
+        self._db = sqlite3.connect(self._file, _BUSY_SECONDS, check_same_thread=False)
+        self._spare = SpareRoom(folder)
         [(version,)] = self._read("PRAGMA user_version")
         if version > FORMAT_VERSION:
             raise BadInput(f"{self._file} has format {version}. Upgrade Escalate to read it.")
-        with self._transaction() as db:
+        with self._using() as db:
             db.execute("PRAGMA journal_mode = WAL")
-            db.execute("PRAGMA synchronous = FULL")
             if version == 0:
                 db.executescript(SCHEMA)
 
     def close(self) -> None:
         with self._lock:
             self._db.close()
+            self._spare.give_up()
+
+    def require_room(self, size: int) -> None:
+        """Hold this much of the disk for writes that would fail without it."""
+        with self._lock:
+            self._spare.require(size)
 
     def note(self, name: str) -> Any:
         rows = self._read("SELECT value FROM notes WHERE name = ?", name)
         return json.loads(rows[0][0]) if rows else None
 
     def put_note(self, name: str, value: object) -> None:
-        self._write("REPLACE INTO notes VALUES (?, ?)", [(name, json.dumps(value))])
+        self._write(("REPLACE INTO notes VALUES (?, ?)", [(name, json.dumps(value))]))
 
     def splits(self) -> dict[str, Any]:
         return dict(self._read("SELECT scenario, split FROM splits"))
 
     def put_splits(self, splits: Mapping[str, str]) -> None:
-        self._write("INSERT OR IGNORE INTO splits VALUES (?, ?)", splits.items())
+        self._write(("INSERT OR IGNORE INTO splits VALUES (?, ?)", [*splits.items()]))
 
     def forget_splits(self) -> None:
-        self._write("DELETE FROM splits", [()])
+        self._write(("DELETE FROM splits", [()]))
 
     def state(self, key: str) -> State:
         [(task, prompt)] = self._read("SELECT task, prompt FROM states WHERE key = ?", key)
@@ -86,26 +98,21 @@ class Store:
 
     def put_replies(self, state: State, side: Side, first: int, completion: Completion) -> None:
         """Store one request's replies, numbered from `first`, together with what they cost."""
-        prompt = _packed(vars(state.prompt))
-        with self._transaction() as db:
-            db.execute(
-                "INSERT OR IGNORE INTO states VALUES (?, ?, ?, NULL)",
-                (state.key, state.task, prompt),
-            )
-            if side == "weak" and completion.prompt_token_ids:
-                token_ids = _packed(completion.prompt_token_ids)
-                db.execute("UPDATE states SET token_ids = ? WHERE key = ?", (token_ids, state.key))
-            request = db.execute(
-                "INSERT INTO requests VALUES (NULL, ?, ?, ?, ?)",
-                (side, completion.model, completion.prompt_tokens, completion.completion_tokens),
-            ).lastrowid
-            db.executemany(
-                "INSERT INTO replies VALUES (?, ?, ?, ?, ?)",
-                [
-                    (state.key, side, sample, request, json.dumps(vars(reply), default=str))
-                    for sample, reply in enumerate(completion.replies, first)
-                ],
-            )
+        statements = [_adding(state)]
+        if side == "weak" and completion.prompt_token_ids:
+            token_ids = (_packed(completion.prompt_token_ids), state.key)
+            statements.append(("UPDATE states SET token_ids = ? WHERE key = ?", [token_ids]))
+        cost = (side, completion.model, completion.prompt_tokens, completion.completion_tokens)
+        replies = [
+            (state.key, side, sample, json.dumps(vars(reply), default=str))
+            for sample, reply in enumerate(completion.replies, first)
+        ]
+        self._write(
+            *statements,
+            ("INSERT INTO requests VALUES (NULL, ?, ?, ?, ?)", [cost]),
+            ("INSERT INTO replies VALUES (?, ?, ?, (SELECT max(id) FROM requests), ?)", replies),
+            flushed=True,
+        )
 
     def usage(self, side: Side) -> dict[str, int]:
         """What has been bought from one side."""
@@ -139,7 +146,7 @@ class Store:
 
     def put_effects(self, key: str, side: Side, effects: Mapping[int, str | None]) -> None:
         rows = [(key, side, sample, effect) for sample, effect in effects.items()]
-        self._write("REPLACE INTO effects VALUES (?, ?, ?, ?)", rows)
+        self._write(("REPLACE INTO effects VALUES (?, ?, ?, ?)", rows))
 
     def features(self, source: str, key: str, samples: Sequence[int]) -> Features | None:
         """The features of these weak samples, if all are stored."""
@@ -169,14 +176,14 @@ class Store:
             for sample, vector in zip(samples, table, strict=True)
         ]
         rows = [(name, key, sample, v.astype("<f4").tobytes()) for name, sample, v in vectors]
-        self._write("INSERT OR IGNORE INTO features VALUES (?, ?, ?, ?)", rows)
+        self._write(("INSERT OR IGNORE INTO features VALUES (?, ?, ?, ?)", rows))
 
     def states_with_features(self, source: str, limit: int) -> list[str]:
         query = "SELECT DISTINCT state FROM features WHERE source = ? LIMIT ?"
         return [key for (key,) in self._read(query, source, limit)]
 
     def forget_features(self, source: str) -> None:
-        self._write("DELETE FROM features WHERE source = ?", [(source,)])
+        self._write(("DELETE FROM features WHERE source = ?", [(source,)]))
 
     def steps(self, phase: int, task: str) -> list[Step]:
         query = (
@@ -184,45 +191,67 @@ class Store:
         )
         return [Step(*row) for row in self._read(query, phase, task)]
 
-    def put_step(self, phase: int, task: str, position: int, step: Step) -> None:
+    def visits(self, phase: int) -> list[tuple[str, str]]:
+        """The task and the state's key of every step."""
+        return self._read("SELECT task, state FROM steps WHERE phase = ?", phase)
+
+    def put_step(
+        self, phase: int, task: str, position: int, step: Step, state: State | None = None
+    ) -> None:
         """Record a step. Whatever an earlier attempt did from there on no longer holds."""
-        episode = (phase, task)
-        with self._transaction() as db:
-            db.execute("DELETE FROM episodes WHERE phase = ? AND task = ?", episode)
-            db.execute(
-                "DELETE FROM steps WHERE phase = ? AND task = ? AND position >= ?",
-                (*episode, position),
-            )
-            db.execute(
-                "INSERT INTO steps VALUES (?, ?, ?, ?, ?, ?)",
-                (*episode, position, step.state, step.side, step.sample),
-            )
+        place = (phase, task, position)
+        self._write(
+            *([_adding(state)] if state else []),
+            ("DELETE FROM episodes WHERE phase = ? AND task = ?", [(phase, task)]),
+            ("DELETE FROM steps WHERE phase = ? AND task = ? AND position >= ?", [place]),
+            ("INSERT INTO steps VALUES (?, ?, ?, ?, ?, ?)", [(*place, *vars(step).values())]),
+        )
 
     def episodes(self, phase: int) -> dict[str, str | None]:
         """The tasks whose episode has ended, each with its error if it failed."""
         return dict(self._read("SELECT task, error FROM episodes WHERE phase = ?", phase))
 
     def put_episode(self, phase: int, task: str, error: str | None) -> None:
-        self._write("REPLACE INTO episodes VALUES (?, ?, ?)", [(phase, task, error)])
+        self._write(("REPLACE INTO episodes VALUES (?, ?, ?)", [(phase, task, error)]))
 
     def _read(self, query: str, *values: object) -> list[Any]:
-        with self._transaction() as db:
+        with self._using() as db:
             return db.execute(query, values).fetchall()
 
-    def _write(self, query: str, rows: Iterable[Sequence[object]]) -> None:
-        with self._transaction() as db:
-            db.executemany(query, rows)
+    def _write(self, *statements: Statement, flushed: bool = False) -> None:
+        """All or none of them."""
+
+        def commit() -> None:
+            with db:
+                for query, rows in statements:
+                    db.executemany(query, rows)
+
+        with self._using() as db:
+            db.execute(f"PRAGMA synchronous = {'FULL' if flushed else 'NORMAL'}")
+            try:
+                commit()
+            except sqlite3.OperationalError:
+                # A full disk is not always called that: it may fail a flush, or a mapped file.
+                if not self._spare.give_up():
+                    raise
+                commit()
 
     @contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
+    def _using(self) -> Iterator[sqlite3.Connection]:
         try:
-            with self._lock, self._db:
+            with self._lock:
                 yield self._db
         except sqlite3.DatabaseError as error:
             raise Unavailable(
                 f"Cannot use {self._file}: {error}. Check that it is a run store and that the "
                 "disk has room, then run this again."
             ) from error
+
+
+def _adding(state: State) -> Statement:
+    prompt = {"messages": state.prompt.messages, "tools": state.prompt.tools}
+    packed = _packed(vars(state.prompt) if state.prompt._options else prompt)
+    return "INSERT OR IGNORE INTO states VALUES (?, ?, ?, NULL)", [(state.key, state.task, packed)]
 
 
 def _packed(value: object) -> bytes:

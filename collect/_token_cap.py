@@ -28,6 +28,16 @@ class TokenCap:
         # No token is shorter than a byte.
         text = json.dumps(vars(prompt), ensure_ascii=False).encode(errors="replace")
         most = len(text) + _TEMPLATE_ALLOWANCE + reply_tokens
+        self.reserve(most)
+        cost = 0
+        try:
+            completion = buy()
+            cost = completion.prompt_tokens + completion.completion_tokens
+            return completion
+        finally:
+            self.settle(most, cost)
+
+    def reserve(self, most: int) -> None:
         with self._settled:
             while self._limit is not None and self.spent + self._reserved + most > self._limit:
                 if not self._reserved:
@@ -39,13 +49,9 @@ class TokenCap:
                     )
                 self._settled.wait()
             self._reserved += most
-        cost = 0
-        try:
-            completion = buy()
-            cost = completion.prompt_tokens + completion.completion_tokens
-            return completion
-        finally:
-            with self._settled:
-                self._reserved -= most
-                self.spent += cost
-                self._settled.notify_all()
+
+    def settle(self, reserved: int, cost: int) -> None:
+        with self._settled:
+            self._reserved -= reserved
+            self.spent += cost
+            self._settled.notify_all()

@@ -12,7 +12,7 @@ from escalate._errors import BadInput, RouterMismatch
 from escalate._messages import Message, Prompt, as_message
 
 Floats = NDArray[np.floating[Any]]
-Source = Literal["generation", "pooling", "encoder", "function"]
+Source = Literal["generation", "plugin", "pooling", "encoder", "function"]
 
 
 class Vectors(Protocol):
@@ -58,6 +58,8 @@ class Completion:
     prompt_token_ids: list[int] | None = None
     model: str | None = None
     features: Features | None = None
+    hidden_states: dict[str, Any] | None = None
+    """As the vLLM plugin sent them."""
 
 
 @dataclass(frozen=True)
@@ -120,6 +122,7 @@ def as_completion(result: object, prompt: Prompt, max_tokens: int | None = None)
         usage.get("completion_tokens") or _guess_tokens([reply.message for reply in replies]),
         body.get("prompt_token_ids"),
         body.get("model"),
+        hidden_states=body.get("hidden_states"),
     )
 
 

@@ -1,106 +1,123 @@
-"""From a weak reply to a decision."""
+"""From a weak reply to a decision. The wrapper, the clients and the proxy all decide here."""
 
-import re
+import logging
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Protocol
 
-from escalate._completion import Completion, FeatureSource
-from escalate._errors import BadInput, RouterMismatch
-from escalate._features import open_features, source_of
-from escalate._features.function import FeatureFunction, FunctionFeatures
+from escalate._budget import BURST, Pacer
+from escalate._completion import Completion
+from escalate._errors import RouterMismatch
+from escalate._judge import Deployment, Judge
 from escalate._messages import Prompt
-from escalate._method import escalates
-from escalate._router_file import RouterHeader, read_router
-from escalate._scorer import Scorer, parts_of
-from escalate._settings import UNNAMED, checked_url
+from escalate._router import NEVER
+from escalate._router_file import FILE_NAME, RouterHeader, read_router
+from escalate._scorer import Scorer
 
-_REFIT = "Use what the router was fitted on, or fit a router for these."
+Reason = Literal[
+    "kept", "escalated", "capped", "strong_failed", "features_failed", "weak_failed", "no_router"
+]
+Router = tuple[Scorer, RouterHeader]
+
+_log = logging.getLogger("escalate")
 
 
 @dataclass(frozen=True)
 class Decision:
-    """Who answered one step, and why. `score` is None if the features could not be had."""
+    """Who answered one step, and why. `score` is None if there was none to be had."""
 
     score: float | None
     tau: float
     answered_by: Literal["weak", "strong"]
-    reason: Literal["kept", "escalated", "strong_failed", "features_failed"]
+    reason: Reason
     error: Exception | None = None
+
+
+class Observer(Protocol):
+    """Collect mode, as a deployed agent sees it."""
+
+    @property
+    def strong_tokens(self) -> int: ...
+
+    @property
+    def waiting(self) -> int: ...
+
+    def _attach(
+        self, acting: str | None, known: Mapping[str, object], advised: Mapping[str, object]
+    ) -> None:
+        """Start, with a name for the router that acts and the job settings that the caller has."""
+
+    def _observe(self, prompt: Prompt, decision: Decision) -> None:
+        """Take note of a step, without holding it up."""
 
 
 @dataclass(frozen=True)
 class Decider:
-    scorer: Scorer
-    source: FeatureSource
-    tau: float
-    weak_names: list[str] | None
-    """The names that a weak reply may bear, unless the caller has vouched for the model."""
+    judge: Judge | None
+    """None until the first router has been fitted."""
+    pacer: Pacer
+    observer: Observer | None = None
+    on_decision: Callable[[Decision], object] | None = None
 
     @classmethod
     def open(
         cls,
-        path: Path,
-        budget: float | None,
-        weak_model: str | None,
-        weak_url: str | None,
-        features_url: str | None,
-        features: FeatureFunction | None,
+        router: Router | None,
+        where: Deployment,
+        budget: float | None = None,
+        adapt: bool = False,
+        cap: bool = False,
+        burst: int = BURST,
+        observer: Observer | None = None,
+        on_decision: Callable[[Decision], object] | None = None,
     ) -> "Decider":
-        scorer, header = read_router(path)
-        tau = scorer.router.tau(header.budget if budget is None else budget)
-        names = [header.weak.model, *header.weak_names]
-        named = header.weak.model != UNNAMED
-        if weak_model and named:
-            require_model(weak_model, names)
-        source = _open_source(header, weak_url, features_url, features)
-        header.spec.require(source.spec, _REFIT)
-        return cls(scorer, source, tau, names if named and not weak_model else None)
+        if not router:
+            return cls(None, Pacer(budget or 0, NEVER, burst=burst), observer, on_decision)
+        scorer, header = router
+        budget = header.budget if budget is None else budget
+        tau, calibration = scorer.router.tau(budget), scorer.router.validation_scores
+        pacer = Pacer(budget, tau, calibration, adapt, cap, burst)
+        return cls(Judge.open(scorer, header, where), pacer, observer, on_decision)
 
     def decide(self, prompt: Prompt, weak: Completion) -> Decision:
         """Whether the first weak reply stands. A feature source that is down keeps it."""
-        if weak.model and self.weak_names:
-            require_model(weak.model, self.weak_names)
-        first = replace(weak, replies=weak.replies[:1])
+        if not self.judge:
+            return self.keep_unscored("no_router")
         try:
-            features = weak.features or self.source.read(prompt, first)
-            score = self.scorer.score(parts_of(prompt, first.replies, features, self.scorer.inputs))
+            score = self.judge.score(prompt, weak)
         except RouterMismatch:
             raise
         except Exception as error:
-            return Decision(None, self.tau, "weak", "features_failed", error)
-        if escalates(score, self.tau):
-            return Decision(score, self.tau, "strong", "escalated")
-        return Decision(score, self.tau, "weak", "kept")
+            return self.keep_unscored("features_failed", error)
+        reason, tau = self.pacer.judge(score)
+        return Decision(score, tau, "strong" if reason == "escalated" else "weak", reason)
+
+    def keep_unscored(self, reason: Reason, error: Exception | None = None) -> Decision:
+        self.pacer.pass_unscored()
+        return Decision(None, self.pacer.tau, "weak", reason, error)
+
+    def announce(self, prompt: Prompt, decision: Decision) -> None:
+        """Tell listeners of a step's last decision. Its reply goes out, whatever they raise."""
+        if decision.error:
+            served = (decision.answered_by, decision.reason, decision.error)
+            _log.warning("Served the %s reply (%s): %s", *served)
+        try:
+            if self.observer:
+                self.observer._observe(prompt, decision)
+            if self.on_decision:
+                self.on_decision(decision)
+        except Exception:
+            _log.exception("A listener to decisions failed")
 
 
-def require_model(name: str, known: list[str]) -> None:
-    # Hosted APIs answer a request for `gpt-5-mini` as `gpt-5-mini-2025-08-07`.
-    if name not in known and re.sub(r"-\d{4}-?\d\d-?\d\d$", "", name) not in known:
-        raise RouterMismatch(
-            f"This router was fitted for the weak model {known[0]!r}, not {name!r}. "
-            "Run a job with that model to fit a router for it."
-        )
+def router_at(path: Path, collecting: bool) -> Router | None:
+    """Collect mode may start from a folder that has no router yet."""
+    if collecting and not path.is_file() and not (path / FILE_NAME).exists():
+        _log.warning("%s has no router yet, so the weak model answers every step.", path)
+        return None
+    return read_router(path)
 
 
-def _open_source(
-    header: RouterHeader,
-    weak_url: str | None,
-    features_url: str | None,
-    function: FeatureFunction | None,
-) -> FeatureSource:
-    spec = header.spec
-    if function or features_url:
-        spec.require(replace(spec, source="function" if function else "pooling"), _REFIT)
-    if function:
-        return FunctionFeatures(function, spec.model)
-    if source_of(header.features, header.weak) == "function":
-        # A router file is data: it never gets to choose code to import.
-        raise BadInput(f"This router was fitted on {spec.model}. Pass that function as `features`.")
-    weak, features = header.weak, header.features
-    if weak_url and spec.source == "pooling":
-        weak = weak.model_copy(update={"url": checked_url(weak_url)})
-    if features_url:
-        features = features.model_copy(update={"url": checked_url(features_url)})
-    # An agent is waiting, so a source that is down must fail soon.
-    return open_features(features, weak.model_copy(update={"attempts": 2, "timeout": 60.0}))
+def strong_failed(decision: Decision, error: Exception) -> Decision:
+    return replace(decision, answered_by="weak", reason="strong_failed", error=error)

@@ -1,7 +1,7 @@
 """The environment protocol: all that collection knows about a benchmark or a user's loop."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol, runtime_checkable
@@ -81,6 +81,10 @@ class Environment(Protocol):
     def export(self, folder: Path, replies: Mapping[str, Sequence[Message]]) -> None:
         """Write the executed replies, by task id, for the benchmark's own tools to read."""
         return
+
+
+Loader = Callable[..., Environment]
+"""Makes an environment from its name and its options."""
 
 
 @runtime_checkable

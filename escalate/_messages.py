@@ -11,6 +11,11 @@ from escalate._errors import BadInput
 Message = dict[str, Any]
 Tool = dict[str, Any]
 
+SHAPING = ("tool_choice", "parallel_tool_calls", "response_format")
+"""Request fields that say what kind of reply is wanted, of either model."""
+SAMPLING = ("temperature", "top_p", "stop", "chat_template_kwargs")
+"""Those that say how an agent samples its weak model."""
+
 
 @dataclass(frozen=True)
 class Prompt:
@@ -18,6 +23,15 @@ class Prompt:
 
     messages: list[Message]
     tools: list[Tool] | None = None
+    _options: dict[str, Any] | None = None
+    """The fields of an agent's own request that bear on the reply, such as `tool_choice`."""
+
+
+def options_in(request: Mapping[str, object]) -> dict[str, Any] | None:
+    given = {name: plain(request.get(name)) for name in (*SHAPING, *SAMPLING)}
+    return {
+        k: v for k, v in given.items() if isinstance(v, str | int | float | list | dict)
+    } or None
 
 
 def digest(*parts: object) -> str:

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 from itertools import permutations
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from escalate._actions import Action, same_action
+from escalate._completion import Floats
 
 T = TypeVar("T")
 
@@ -64,9 +65,13 @@ def check_budget(budget: float) -> None:
         raise ValueError(f"A budget is a share of steps from 0 to 1, such as 0.2, not {budget}.")
 
 
-def escalates(score: ArrayLike, tau: ArrayLike) -> NDArray[np.bool_]:
+@overload
+def escalates(score: float, tau: float) -> bool: ...
+@overload
+def escalates(score: Floats, tau: Floats | float) -> NDArray[np.bool_]: ...
+def escalates(score: Any, tau: Any) -> Any:
     """The one decision rule, for a score or an array of them. A tie stays with the weak model."""
-    return np.greater(score, tau)
+    return score > tau
 
 
 def _finite(values: ArrayLike, name: str) -> NDArray[np.float64]:

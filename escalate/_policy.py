@@ -3,25 +3,24 @@
 import asyncio
 import functools
 import inspect
-import logging
 import os
 import secrets
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
 
+from escalate._budget import BURST
 from escalate._completion import Completion, Model, as_completion
-from escalate._decision import Decider, Decision
+from escalate._decision import Decider, Decision, Observer, router_at, strong_failed
 from escalate._errors import BadInput
 from escalate._features.function import FeatureFunction
-from escalate._messages import Message, Prompt, Tool, plain, text_of
+from escalate._judge import Deployment
+from escalate._messages import Message, Prompt, Tool, options_in, plain, text_of
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_log = logging.getLogger("escalate")
 _SYNC_NEEDS_SYNC = "The step is sync, so `strong` must be too. Or make the step async."
 
 
@@ -38,15 +37,9 @@ class _Generated(str):
 class EscalationPolicy:
     """A router, a budget and a strong model. Make one with `load`. Safe across threads."""
 
-    def __init__(
-        self,
-        decider: Decider,
-        strong: Callable[..., Any],
-        on_decision: Callable[[Decision], object] | None,
-    ) -> None:
+    def __init__(self, decider: Decider, strong: Callable[..., Any]) -> None:
         self._decider = decider
         self._strong = strong
-        self._on_decision = on_decision
         self._last: ContextVar[Decision | None] = ContextVar("decision", default=None)
 
     @classmethod
@@ -61,6 +54,10 @@ class EscalationPolicy:
         weak_url: str | None = None,
         features_url: str | None = None,
         features: FeatureFunction | None = None,
+        adapt: bool = False,
+        cap: bool = False,
+        burst: int = BURST,
+        collect: Observer | None = None,
     ) -> "EscalationPolicy":
         """Open a run's folder or a router file, and the feature source that it names.
 
@@ -69,19 +66,27 @@ class EscalationPolicy:
             budget: The share of steps to escalate. The default is the job's.
             on_decision: Called with every decision.
             weak_model: The agent's weak model, to be checked against the router's.
-            weak_url: Where the weak server now is, for a router on pooled features.
+            weak_url: Where the weak server now is, for a router whose features come from vLLM.
             features_url: Where the pooling server now is.
             features: The feature function, for a router that was fitted on one.
+            adapt: Move tau as scores come in, so that the share escalated is the budget.
+            cap: Make at most `budget * n + burst` strong calls in any n steps in a row.
+            burst: See `cap`.
+            collect: An `escalate.collect.Collector`. With one, `path` needs no router yet.
         """
         if not callable(strong):
             raise BadInput("`strong` must be a function that takes the step's arguments.")
-        decider = Decider.open(Path(path), budget, weak_model, weak_url, features_url, features)
-        return cls(decider, strong, on_decision)
+        router = router_at(Path(path), collecting=collect is not None)
+        where = Deployment(weak_model, None, weak_url, features_url, features)
+        decider = Decider.open(router, where, budget, adapt, cap, burst, collect, on_decision)
+        if collect:
+            collect._attach(router[1].fitted_on if router else None, {}, {})
+        return cls(decider, strong)
 
     @property
     def tau(self) -> float:
         """A step is escalated when its score is above this."""
-        return self._decider.tau
+        return self._decider.pacer.tau
 
     @property
     def last_decision(self) -> Decision | None:
@@ -93,9 +98,9 @@ class EscalationPolicy:
 
         Return it unchanged from a wrapped step, and routing needs no second pass.
         """
-        if self._decider.source.spec.source != "generation":
+        if not (judge := self._decider.judge) or judge.source.spec.source != "generation":
             raise BadInput("This router's weak model did not run in process. Call yours instead.")
-        model = cast(Model, self._decider.source)
+        model = cast(Model, judge.source)
         completion = model.sample(Prompt(plain(messages), plain(tools)), 1, secrets.randbits(31))
         text = _Generated(text_of(completion.replies[0].message))
         text.completion, text.made_by = completion, self._decider
@@ -130,15 +135,15 @@ class EscalationPolicy:
                 raise BadInput(_SYNC_NEEDS_SYNC)
             decision = self._decide(prompt, weak)
             if decision.answered_by == "weak":
-                return self._serve(decision, weak)
+                return self._serve(prompt, decision, weak)
             try:
                 strong = strong_call(args, kwargs)()
             except Exception as error:
-                return self._serve(_strong_failed(decision, error), weak)
+                return self._serve(prompt, strong_failed(decision, error), weak)
             if inspect.iscoroutine(strong):
                 strong.close()
                 raise BadInput(_SYNC_NEEDS_SYNC)
-            return self._serve(decision, strong)
+            return self._serve(prompt, decision, strong)
 
         return cast(Callable[P, R], routed)
 
@@ -148,35 +153,25 @@ class EscalationPolicy:
         weak = await pending
         decision = await asyncio.to_thread(self._decide, prompt, weak)
         if decision.answered_by == "weak":
-            return self._serve(decision, weak)
+            return self._serve(prompt, decision, weak)
         try:
             is_async = _is_async(self._strong)
             strong = call_strong() if is_async else await asyncio.to_thread(call_strong)
             if inspect.isawaitable(strong):
                 strong = await strong
         except Exception as error:
-            return self._serve(_strong_failed(decision, error), weak)
-        return self._serve(decision, strong)
+            return self._serve(prompt, strong_failed(decision, error), weak)
+        return self._serve(prompt, decision, strong)
 
     def _decide(self, prompt: Prompt, weak: object) -> Decision:
         if isinstance(weak, _Generated) and weak.made_by is self._decider:
             return self._decider.decide(prompt, weak.completion)
         return self._decider.decide(prompt, as_completion(weak, prompt))
 
-    def _serve(self, decision: Decision, reply: Any) -> Any:
+    def _serve(self, prompt: Prompt, decision: Decision, reply: Any) -> Any:
         self._last.set(decision)
-        if decision.error:
-            _log.warning("Served the weak reply (%s): %s", decision.reason, decision.error)
-        if self._on_decision:
-            try:
-                self._on_decision(decision)
-            except Exception:
-                _log.exception("on_decision failed")  # The reply is paid for, so it still goes out.
+        self._decider.announce(prompt, decision)
         return str(reply) if isinstance(reply, _Generated) else reply
-
-
-def _strong_failed(decision: Decision, error: Exception) -> Decision:
-    return replace(decision, answered_by="weak", reason="strong_failed", error=error)
 
 
 def _is_async(function: Callable[..., Any]) -> bool:
@@ -205,4 +200,5 @@ def _prompt_in(signature: inspect.Signature, args: tuple[Any, ...], kwargs: Any)
     # A step that is only `*args` cannot name its tools.
     unnamed = positional[1] if len(positional) > 1 and "messages" not in named else None
     tools = named.get("tools", unnamed)
-    return Prompt(messages, plain(tools) if isinstance(tools, list | tuple) and tools else None)
+    tools = plain(tools) if isinstance(tools, list | tuple) and tools else None
+    return Prompt(messages, tools, options_in(named))

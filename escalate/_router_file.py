@@ -15,7 +15,8 @@ from escalate._scorer import Part, Scorer
 from escalate._settings import FeatureSettings, ModelSettings, Settings
 
 FILE_NAME = "router.safetensors"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Format 2 adds the vLLM plugin as a source. Any other router is still written in format 1."""
 
 
 class RouterHeader(Settings):
@@ -34,6 +35,10 @@ class RouterHeader(Settings):
     fitted_on: str
     """A digest of the labelled states and settings behind the probes."""
 
+    @property
+    def names(self) -> list[str]:
+        return [self.weak.model, *self.weak_names]
+
 
 def router_bytes(scorer: Scorer, header: RouterHeader) -> bytes:
     router = scorer.router
@@ -46,12 +51,15 @@ def router_bytes(scorer: Scorer, header: RouterHeader) -> bytes:
         "thresholds": router.thresholds,
         "text_range": scorer.text_range,
     }
+    # A file from elsewhere must not choose which variable is sent out as a key.
+    left_out = {"weak": {"api_key_env", "replicas"}}
+    if not (plugin := header.features.plugin):
+        left_out["features"] = {"plugin"}
     return save(
         {k: np.ascontiguousarray(v, dtype=np.float64) for k, v in arrays.items() if v is not None},
         metadata={
-            "format_version": str(FORMAT_VERSION),
-            # A file from elsewhere must not choose which variable is sent out as a key.
-            "escalate": header.model_dump_json(exclude={"weak": {"api_key_env"}}),
+            "format_version": str(FORMAT_VERSION if plugin else 1),
+            "escalate": header.model_dump_json(exclude=left_out),
         },
     )
 

@@ -1,9 +1,9 @@
 """How a model or a feature source is chosen, in a job and in a router file."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from escalate._imports import names_code
 
@@ -24,6 +24,17 @@ UNNAMED = "recorded"
 Layer = int | float | Literal["last"]
 
 
+def layer_number(layer: Layer, depth: int) -> int:
+    if isinstance(layer, float):
+        return max(1, round(layer * depth))
+    return depth if layer == "last" else layer
+
+
+def layer_name(layer: Layer, depth: int) -> str:
+    number = layer_number(layer, depth)
+    return "last" if number == depth else str(number)
+
+
 class Settings(BaseModel):
     model_config = ConfigDict(
         extra="forbid",
@@ -40,6 +51,8 @@ class ModelSettings(Settings):
     """The endpoint's name for it, a Hugging Face name or folder, or a function as `module:name`."""
     url: Url | None = None
     """An OpenAI-compatible base URL, ending in `/v1`. Without one, the model runs in process."""
+    replicas: list[Url] = []
+    """The base URLs of more servers for the same model."""
     temperature: float = Field(default=0.7, ge=0)
     """At 0 every sample is the same, and g says nothing."""
     top_p: float = Field(default=1.0, gt=0, le=1)
@@ -76,6 +89,12 @@ class ModelSettings(Settings):
             raise ValueError(f"Escalate sets {', '.join(sorted(taken))} itself, so leave that out")
         return body
 
+    @model_validator(mode="after")
+    def _replicates_an_endpoint(self) -> Self:
+        if self.replicas and not self.url:
+            raise ValueError("replicas are more servers beside `url`, so set that too")
+        return self
+
     @property
     def reply_limit(self) -> int:
         """The most tokens that a request allows one reply. 0 if it sets no limit."""
@@ -102,6 +121,8 @@ class FeatureSettings(Settings):
     """An encoder that reads prompt and reply, or a function. The default is the weak model."""
     url: Url | None = None
     """The base URL of a vLLM pooling server for the weak model."""
+    plugin: bool = False
+    """Whether the weak model's vLLM server runs Escalate's plugin, and so sends them itself."""
     layer: Layer | None = None
     """A layer's number from 1, a share of the depth, or `last`. Half depth, or last if pooled."""
     window: int | None = Field(default=None, ge=2)

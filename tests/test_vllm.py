@@ -3,17 +3,18 @@
 import json
 import os
 import signal
-import socket
 import subprocess
 import time
 import urllib.request
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 
 import openai
 import pytest
 from commands import escalate
+from proxies import free_port
 from quiz import TOOLS
 from tiny_models import SMALL, cosine
 
@@ -28,16 +29,17 @@ from escalate._settings import FeatureSettings, ModelSettings
 pytestmark = pytest.mark.vllm
 
 LARGER = "HuggingFaceTB/SmolLM2-360M-Instruct"
+LAYER = 15
 POOLING = '{"task":"token_embed","use_activation":false}'
 
 
 @contextmanager
 def started(scripts, log, model, *flags):
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
+    port = free_port()
     with log.open("w") as output:
         command = ["bash", scripts / "serve.sh", model, str(port), *flags]
-        process = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True)
+        options = {"env": os.environ | {"PYTHONPATH": str(log.parent)}, "start_new_session": True}
+        process = subprocess.Popen(command, stdout=output, stderr=output, **options)
     try:
         yield process, f"http://127.0.0.1:{port}/v1"
     finally:
@@ -62,8 +64,11 @@ def urls(tmp_path_factory):
     scripts, logs = Path(folder), tmp_path_factory.mktemp("vllm")
     tools = ("--enable-auto-tool-choice", "--tool-call-parser", "hermes")
     tools += ("--chat-template", scripts / "tools.jinja")
+    # vLLM has an environment of its own. This stands for installing Escalate there.
+    for package in "escalate", "tenacity":
+        (logs / package).symlink_to(Path(find_spec(package).origin).parent)
     commands = {
-        "weak": (SMALL, *tools),
+        "weak": (SMALL, *tools, *escalate("vllm-flags", LAYER).split()),
         "strong": (LARGER, *tools),
         "features": (
             SMALL,

@@ -1,8 +1,9 @@
-"""Where hidden states come from: the generation pass, a pooling server, an encoder, a function."""
+"""Where hidden states come from: a generation pass, a pooling server, an encoder, a function."""
 
 from escalate._completion import FeatureSource, Source
 from escalate._errors import BadInput
 from escalate._features.function import FunctionFeatures
+from escalate._features.plugin import PluginFeatures
 from escalate._features.pooling import PoolingFeatures
 from escalate._imports import import_named, names_code
 from escalate._models import open_local
@@ -14,6 +15,13 @@ HALF_DEPTH = 0.5
 def source_of(features: FeatureSettings, weak: ModelSettings) -> Source:
     """The kind of source that these settings ask for."""
     is_function = bool(features.model and names_code(features.model))
+    if features.plugin:
+        if features.model or features.url or features.window or not weak.url:
+            raise BadInput(
+                "features.plugin takes hidden states from the server at weak.url. Set that, and "
+                "leave out features.model, features.url and features.window."
+            )
+        return "plugin"
     if features.window and (features.url or is_function):
         raise BadInput("Only an encoder has a window. Leave features.window out.")
     if features.url:
@@ -35,6 +43,8 @@ def open_features(features: FeatureSettings, weak: ModelSettings) -> FeatureSour
     name = features.model or weak.model
     layer = features.layer or HALF_DEPTH
     match source_of(features, weak):
+        case "plugin":
+            return PluginFeatures(features, weak)
         case "pooling":
             return PoolingFeatures(features, weak)
         case "function":
@@ -48,5 +58,5 @@ def open_features(features: FeatureSettings, weak: ModelSettings) -> FeatureSour
             except BadInput as error:
                 raise BadInput(
                     f"{error} It is wanted for hidden states: set features.model to an encoder "
-                    "that can run here, or features.url to a pooling server."
+                    "that can run here, or with vLLM, set features.plugin or features.url."
                 ) from error

@@ -7,13 +7,13 @@ from typing import Any
 import httpx2
 import numpy as np
 
-from escalate._completion import Completion, Features, FeatureSpec, Floats, Reply
+from escalate._completion import Completion, Features, FeatureSpec, Floats
 from escalate._errors import BadInput, RequestFailed, RouterMismatch, Unavailable
+from escalate._features.tokens import ServerTokens, weights_of
 from escalate._messages import Prompt
-from escalate._models.endpoint import chat_fields, server_for
+from escalate._models.endpoint import server_for
 from escalate._models.server import Server
 from escalate._settings import FeatureSettings, ModelSettings
-from escalate._templates import template_name, written_out
 
 _HOW_TO_START = (
     "Start it with --runner pooling --convert embed "
@@ -27,9 +27,9 @@ class PoolingFeatures:
         if not weak.url:
             raise BadInput("features.url needs weak.url too: the weak server makes the tokens.")
         self._weak = weak
-        # Only the server that generates knows the chat template in force.
-        self._tokenizer = server_for(weak, "weak")
-        self._server = Server(features.url, "features", weak.timeout, weak.attempts)
+        self._generator = server_for(weak, "weak")
+        self._tokens = ServerTokens(self._generator, weak)
+        self._server = Server([features.url], "features", weak.timeout, weak.attempts)
         self._wanted = features.model
 
     @cached_property
@@ -37,32 +37,31 @@ class PoolingFeatures:
         """The pooling server's entry for the weak model's weights, under whatever alias."""
         if self._wanted:
             return self._server.card(self._wanted)
-        weights = _weights(self._tokenizer.card(self._weak.model))
+        weights = weights_of(self._generator.card(self._weak.model))
         cards = self._server.listing().values()
         for card in cards:
-            if _weights(card) == weights:
+            if weights_of(card) == weights:
                 return card
         raise RouterMismatch(
-            f"The pooling server at {self._server.url} serves {', '.join(map(_weights, cards))}, "
+            f"The pooling server at {self._server.url} serves {', '.join(map(weights_of, cards))}, "
             f"not the weak model {weights}. Serve that, or if they are the same weights, set "
             "features.model to the pooling server's name for them."
         )
 
     @cached_property
     def spec(self) -> FeatureSpec:
-        model = _weights(self._card)
-        tokens = self._tokenize({"prompt": "ready"})
+        model = weights_of(self._card)
+        tokens = self._tokens.of_text("ready")
         try:
             self._states([tokens])
         except (RequestFailed, Unavailable) as error:
             raise Unavailable(
                 f"The server at {self._server.url} gives no token states. {_HOW_TO_START}"
             ) from error
-        return FeatureSpec("pooling", model, template_name(self._render), "last")
+        return FeatureSpec("pooling", model, self._tokens.template(), "last")
 
     def read(self, prompt: Prompt, completion: Completion) -> Features:
-        prompt_ids = completion.prompt_token_ids or self._prompt_ids(prompt)
-        replies = [tuple(self._reply_ids(reply)) for reply in completion.replies]
+        prompt_ids, replies = self._tokens.of(prompt, completion)
         distinct = list(dict.fromkeys(replies))
         states = self._states([[*prompt_ids, *reply] for reply in distinct])
         last = len(prompt_ids) - 1
@@ -94,30 +93,4 @@ class PoolingFeatures:
             "embed_dtype": "float16",
             "endianness": "little",
         }
-        return self._server.post(self._server.beside("/pooling"), body, read)
-
-    def _prompt_ids(self, prompt: Prompt) -> list[int]:
-        options = self._weak.extra_body.get("chat_template_kwargs")
-        fields = chat_fields(prompt, self._weak) | {"chat_template_kwargs": options}
-        return self._tokenize(fields | {"add_generation_prompt": True})
-
-    def _reply_ids(self, reply: Reply) -> list[int]:
-        if reply.token_ids:
-            return reply.token_ids[:-1]
-        text = written_out(reply.message)
-        ids = self._tokenize({"prompt": text, "add_special_tokens": False}) if text else []
-        return ids[:-1] if reply.cut_off else ids
-
-    def _tokenize(self, fields: dict[str, Any]) -> list[int]:
-        body = {"model": self._weak.model} | fields
-        url = self._tokenizer.beside("/tokenize")
-        return self._tokenizer.post(url, body, lambda response: list(response.json()["tokens"]))
-
-    def _render(self, prompt: Prompt) -> str:
-        body = {"model": self._weak.model, "tokens": self._prompt_ids(prompt)}
-        url = self._tokenizer.beside("/detokenize")
-        return self._tokenizer.post(url, body, lambda response: str(response.json()["prompt"]))
-
-
-def _weights(card: dict[str, Any]) -> str:
-    return str(card.get("root") or card["id"])
+        return self._server.post("../pooling", body, read)

@@ -66,6 +66,11 @@ class TreeCache:
         )
         return output.reshape(query.shape)
 
+    def first_branch(self) -> torch.Tensor:
+        """A copy of the keys and values along the prompt and the first reply."""
+        assert self.states is not None
+        return self.states.index_select(3, self._on_branch[:, 0].nonzero()[:, 0])
+
     def _room(self, slots: int, like: torch.Tensor) -> torch.Tensor:
         if self.states is None or not self._owned or self.states.shape[3] < slots:
             heads, _, width = like.shape

@@ -2,7 +2,8 @@
 
 import threading
 from collections import deque
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
+from queue import SimpleQueue
 from typing import Any
 
 import torch
@@ -18,7 +19,16 @@ PREDICTIONS_AT_ONCE = 128
 """It bounds the memory for logits."""
 
 # All models take turns on one thread. Side by side, their thread pools would fight for the cores.
-_worker = ThreadPoolExecutor(max_workers=1, thread_name_prefix="escalate-model")
+_turns: SimpleQueue[Callable[[], None]] = SimpleQueue()
+
+
+def _take_turns() -> None:
+    while True:
+        _turns.get()()
+
+
+# Not an executor, which takes no more work at exit, while a collector may still be finishing.
+threading.Thread(target=_take_turns, name="escalate-model", daemon=True).start()
 
 
 class Engine:
@@ -37,7 +47,7 @@ class Engine:
         with self._lock:
             self._waiting.append(request)
             if not self._scheduled:
-                _worker.submit(self._turn)
+                _turns.put(self._turn)
                 self._scheduled = True
         request.done.result()
 
@@ -53,7 +63,7 @@ class Engine:
         with self._lock:
             self._scheduled = bool(self._waiting or self._running)
             if self._scheduled:
-                _worker.submit(self._turn)
+                _turns.put(self._turn)
 
     def _admit(self) -> None:
         # One prompt is read at a time, so that the next can share its prefix.
@@ -90,13 +100,14 @@ class Engine:
             request, token = batch[row]
             if request.layers:
                 request.note_state(token, wanted[request.layers][row])
-            if request.offset(token) == 0 and (kept := self._running[request].states) is not None:
-                self._prefixes.keep(request.prompt, kept)
+            if request.offset(token) == 0:
+                self._prefixes.keep(request.prompt, [], self._running[request].first_branch())
         for start in range(0, len(rows), PREDICTIONS_AT_ONCE):
             chunk = rows[start : start + PREDICTIONS_AT_ONCE]
             self._predict([batch[row] for row in chunk], states[len(self._blocks)][chunk])
         for request in [request for request in self._running if not request.pending]:
-            del self._running[request]
+            states_kept = self._running.pop(request).first_branch()
+            self._prefixes.keep(request.prompt, request.branches[0].ids[:-1], states_kept)
             request.done.set_result(None)
 
     def _predict(self, batch: list[tuple[Request, Token]], states: torch.Tensor) -> None:

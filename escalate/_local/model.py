@@ -13,7 +13,7 @@ from escalate._errors import BadInput, RequestFailed
 from escalate._local.loading import load
 from escalate._local.request import Request, Sampling
 from escalate._messages import Prompt
-from escalate._settings import Layer, ModelSettings
+from escalate._settings import Layer, ModelSettings, layer_name, layer_number
 from escalate._signatures import with_signatures
 from escalate._templates import SAMPLE, SAMPLE_TOOL, for_template, template_name, written_out
 
@@ -40,7 +40,7 @@ class LocalModel:
 
     @cached_property
     def spec(self) -> FeatureSpec:
-        layer = "last" if self._layers[0] == self._loaded.depth else str(self._layers[0])
+        layer = layer_name(self._layers[0], self._loaded.depth)
         template = template_name(self._render)
         return FeatureSpec(self._source, self._settings.model, template, layer, window=self._window)
 
@@ -139,9 +139,7 @@ class LocalModel:
         depth = self._loaded.depth
         if isinstance(layer, int) and layer > depth:
             raise BadInput(f"features.layer is {layer}, but {self._settings.model} has {depth}.")
-        if isinstance(layer, float):
-            return max(1, round(layer * depth))
-        return depth if layer == "last" else layer
+        return layer_number(layer, depth)
 
 
 def _features(request: Request) -> Features:

@@ -4,12 +4,13 @@ import re
 import time
 from functools import cached_property
 from typing import Any
+from urllib.parse import urlsplit
 
 import httpx2
 
 from escalate._completion import Completion, as_completion
 from escalate._confidence import TOP_LOGPROBS
-from escalate._messages import Prompt
+from escalate._messages import SHAPING, Prompt
 from escalate._models.server import Pause, Refused, Server
 from escalate._settings import ModelSettings
 from escalate._signatures import with_signatures
@@ -32,11 +33,16 @@ def chat_fields(prompt: Prompt, settings: ModelSettings) -> dict[str, Any]:
     return {"model": settings.model, "messages": shown.messages, **tools}
 
 
+def length_field(url: str) -> str:
+    """What the server at `url` calls the limit on a reply's tokens."""
+    is_openai = (urlsplit(url).hostname or "").endswith((".openai.com", ".openai.azure.com"))
+    return "max_completion_tokens" if is_openai else "max_tokens"
+
+
 def server_for(settings: ModelSettings, role: str, pause: Pause = time.sleep) -> Server:
     assert settings.url
-    return Server(
-        settings.url, role, settings.timeout, settings.attempts, settings.api_key_env, pause
-    )
+    urls = [settings.url, *settings.replicas]
+    return Server(urls, role, settings.timeout, settings.attempts, settings.api_key_env, pause)
 
 
 class EndpointModel:
@@ -53,32 +59,34 @@ class EndpointModel:
         _ = self._card
 
     def sample(self, prompt: Prompt, n: int, seed: int, greedy: bool = False) -> Completion:
-        temperature = 0.0 if greedy else self._settings.temperature
+        # The strong side keeps the job's sampling, since g needs its variety.
+        is_weak = self._server.role == "weak"
+        options = {k: v for k, v in (prompt._options or {}).items() if is_weak or k in SHAPING}
+        temperature = options.pop("temperature", self._settings.temperature) * (not greedy)
         if n > 1 and temperature > 0 and self._supports_n:
             try:
-                return self._request(prompt, temperature, seed, {"n": n})
+                return self._request(prompt, temperature, seed, options | {"n": n})
             except Refused as error:
                 if not _ABOUT_N.search(error.reason):
                     raise
                 self._supports_n = False
-        return self._request(prompt, temperature, seed, {})
+        return self._request(prompt, temperature, seed, options)
 
     def _request(
-        self, prompt: Prompt, temperature: float, seed: int, count: dict[str, int]
+        self, prompt: Prompt, temperature: float, seed: int, options: dict[str, Any]
     ) -> Completion:
         settings = self._settings
-        is_openai = self._server.host.endswith((".openai.com", ".openai.azure.com"))
         body = {
             **chat_fields(prompt, settings),
-            **count,
             "temperature": temperature,
             "top_p": settings.top_p,
             "seed": seed,
-            "max_completion_tokens" if is_openai else "max_tokens": settings.max_tokens,
+            length_field(self._server.url): settings.max_tokens,
             **({"stop": settings.stop} if settings.stop else {}),
             **({"logprobs": True, "top_logprobs": TOP_LOGPROBS} if settings.logprobs else {}),
             **_SERVER_FIELDS.get(str(self._card.get("owned_by")), {}),
             **settings.extra_body,
+            **options,
         }
 
         def read(response: httpx2.Response) -> Completion:
@@ -87,4 +95,4 @@ class EndpointModel:
             return as_completion(result, prompt, settings.reply_limit)
 
         sent = {key: value for key, value in body.items() if key not in settings.omit}
-        return self._server.post("/chat/completions", sent, read)
+        return self._server.post("chat/completions", sent, read)

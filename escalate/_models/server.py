@@ -1,17 +1,19 @@
-"""HTTP to an OpenAI-compatible server: keys, retries, and errors in the user's terms."""
+"""HTTP to an OpenAI-compatible server: retries, replicas, and errors in the user's terms."""
 
-import os
+import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
+from urllib.parse import urljoin
 
 import httpx2
 import openai
 import tenacity
 
 from escalate._errors import BadInput, GaveUp, RequestFailed, Unavailable, suggestion
+from escalate._models.keys import Key
+from escalate._models.replicas import Replicas
 
 T = TypeVar("T")
 Pause = Callable[[float], None]
@@ -19,15 +21,15 @@ Pause = Callable[[float], None]
 
 MAX_RETRY_AFTER = 900.0
 _LISTING_TIMEOUT = 15.0
+_THROTTLED_PAUSE = 0.2
 _backoff = tenacity.wait_exponential(multiplier=0.5, max=30) + tenacity.wait_random(0, 0.5)
 
 
 class Refused(RequestFailed):
     """The server understood a request and will not serve it."""
 
-    def __init__(self, message: str, status: int, reason: str) -> None:
+    def __init__(self, message: str, reason: str) -> None:
         super().__init__(message)
-        self.status = status
         self.reason = reason
 
 
@@ -36,9 +38,11 @@ class _Garbled(Exception):
 
 
 class Server:
+    """One model's server, or several that are replicas of each other."""
+
     def __init__(
         self,
-        url: str,
+        urls: Sequence[str],
         role: str,
         timeout: float,
         attempts: int,
@@ -46,38 +50,19 @@ class Server:
         pause: Pause = time.sleep,
     ) -> None:
         self._pause = pause
-        self.url = url
+        self.url = urls[0]
         self.role = role
-        self.host = urlsplit(url).hostname or ""
-        self._attempts = attempts
-        self._key_env = key_env or f"ESCALATE_{role.upper()}_API_KEY"
-        # OpenAI's key goes to OpenAI alone, unless the job asks otherwise.
-        if not key_env and self._key_env not in os.environ and self.host == "api.openai.com":
-            self._key_env = "OPENAI_API_KEY"
-        self._key = os.environ.get(self._key_env, "").strip()
-        if key_env and not self._key:
-            raise BadInput(
-                f"The variable that {role}.api_key_env names is not set. Export the key."
-            )
+        self._replicas = Replicas(urls)
+        self._timeout, self._attempts = timeout, attempts
+        self._key = Key.of(self.url, role, key_env)
         self._client = openai.OpenAI(
-            base_url=url, api_key=self._key or "none", timeout=timeout, max_retries=0
+            base_url=self.url, api_key=self._key.value or "none", timeout=timeout, max_retries=0
         )
-
-    def beside(self, path: str) -> str:
-        """The URL of a vLLM route that lies outside `/v1`."""
-        return self.url.removesuffix("/v1") + path
 
     def listing(self) -> dict[str, dict[str, Any]]:
         """The models on offer, by name. A free request, and so the check that a server is up."""
-
-        def fetch() -> dict[str, dict[str, Any]]:
-            response = self._client.get(
-                "/models", cast_to=httpx2.Response, options={"timeout": _LISTING_TIMEOUT}
-            )
-            return _decoded(response, lambda r: {card["id"]: card for card in r.json()["data"]})
-
         try:
-            return _retrying(min(self._attempts, 3), self._pause)(fetch)
+            return _retrying(min(self._attempts, 3), self._pause)(self._common_listing)
         except (openai.APIError, _Garbled) as error:
             raise self._unavailable(error) from None
 
@@ -93,12 +78,11 @@ class Server:
 
     def post(self, path: str, body: dict[str, Any], read: Callable[[httpx2.Response], T]) -> T:
         """Send `body`, and `read` the response. Passing faults are retried; a 400 never is."""
-
-        def send() -> T:
-            return _decoded(self._client.post(path, body=body, cast_to=httpx2.Response), read)
-
+        content = json.dumps(body).encode()
         try:
-            return _retrying(self._attempts, self._pause)(send)
+            return _retrying(self._attempts, self._pause)(
+                lambda: _decoded(self._send(path, content), read)
+            )
         except (openai.APIError, _Garbled) as error:
             status = getattr(error, "status_code", None)
             if status in (401, 402, 403, 404) or _out_of_credit(error):
@@ -106,15 +90,65 @@ class Server:
             reason = self._reason(error)
             if status and not _passing(error):
                 message = f"The {self.role} server refused the request ({status}): {reason}"
-                raise Refused(message, status, reason) from None
+                raise Refused(message, reason) from None
             if isinstance(error, openai.APIConnectionError):
                 self.listing()  # Raises if the fault is the server's and not this request's.
             raise GaveUp(f"The {self.role} server kept failing: {reason}") from None
 
+    def _send(self, path: str, content: bytes) -> httpx2.Response:
+        """One attempt. Being throttled for sending too many at once does not use it up."""
+        while True:
+            replica = self._replicas.choose()
+            with replica.slot() as waited:
+                if waited:
+                    self._pause(0)  # The run may have ended meanwhile.
+                sent_at = time.monotonic()
+                try:
+                    response = self._client.post(
+                        urljoin(f"{replica.url}/", path), content=content, cast_to=httpx2.Response
+                    )
+                except openai.APIError as error:
+                    if _is_down(error):
+                        replica.mark_down()
+                    if not (_is_throttling(error) and replica.throttled(sent_at)):
+                        raise
+                    if (wait := _retry_after(error)) > MAX_RETRY_AFTER:
+                        raise
+                else:
+                    replica.succeeded()
+                    return response
+            self._pause(wait or _THROTTLED_PAUSE)
+
+    def _common_listing(self) -> dict[str, dict[str, Any]]:
+        """That of the replicas that are up, which must agree."""
+        listings, failure = {}, None
+        for replica in self._replicas.all:
+            try:
+                response = self._client.get(
+                    f"{replica.url}/models",
+                    cast_to=httpx2.Response,
+                    options={"timeout": min(self._timeout, _LISTING_TIMEOUT)},
+                )
+                listings[replica.url] = _decoded(response, _cards)
+            except openai.APIError as error:
+                if not _is_down(failure := error):
+                    raise
+                replica.mark_down()
+        if failure and not listings:
+            raise failure
+        (first, listing), *others = listings.items()
+        for url, other in others:
+            if other.keys() != listing.keys():
+                raise BadInput(
+                    f"{url} serves {', '.join(other)}, and {first} serves {', '.join(listing)}. "
+                    f"Every one of {self.role}.replicas must serve the same."
+                )
+        return listing
+
     def _unavailable(self, error: Exception) -> Unavailable:
         match getattr(error, "status_code", None):
             case 401 | 403:
-                advice = f"Put a valid key in the environment variable {self._key_env}."
+                advice = f"Put a valid key in the environment variable {self._key.variable}."
             case 404:
                 advice = f"Check {self.role}.model, and that {self.role}.url ends in /v1."
             case _:
@@ -127,7 +161,11 @@ class Server:
         reason = str(body.get("message", body) if isinstance(body, dict) else error)
         if isinstance(error, openai.APIConnectionError):
             reason = str(error.__cause__ or error)
-        return " ".join((reason.replace(self._key, "***") if self._key else reason).split())[:500]
+        return self._key.hidden_in(reason)
+
+
+def _cards(response: httpx2.Response) -> dict[str, dict[str, Any]]:
+    return {card["id"]: card for card in response.json()["data"]}
 
 
 def _decoded(response: httpx2.Response, read: Callable[[httpx2.Response], T]) -> T:
@@ -156,6 +194,15 @@ def _passing(error: BaseException) -> bool:
         passing = error.status_code in (408, 409, 429) or error.status_code >= 500
         return passing and not _out_of_credit(error)
     return isinstance(error, openai.APIConnectionError | _Garbled)
+
+
+def _is_down(error: openai.APIError) -> bool:
+    status = getattr(error, "status_code", None)
+    return isinstance(error, openai.APIConnectionError) or status in (502, 503, 504)
+
+
+def _is_throttling(error: openai.APIError) -> bool:
+    return isinstance(error, openai.RateLimitError) and not _out_of_credit(error)
 
 
 def _out_of_credit(error: BaseException) -> bool:

@@ -78,7 +78,7 @@ def test_an_escalated_step_hands_over_its_own_arguments(load, strong):
 def test_a_score_equal_to_tau_stays_weak(load, strong):
     policy = load()
     policy.wrap(weak_step)(HARD)
-    object.__setattr__(policy._decider, "tau", policy.last_decision.score)
+    policy._decider.pacer.tau = policy.last_decision.score
     assert policy.wrap(weak_step)(HARD) != "strong"
 
 
@@ -232,9 +232,10 @@ def test_an_in_process_router_reuses_the_generation_pass_and_checks_its_template
     project("run")
     policy = EscalationPolicy.load(project.out, strong=Strong(), budget=0)
     assert type(policy.wrap(weak_step)(EASY)) is str and policy.last_decision.reason == "kept"
-    monkeypatch.setattr(policy._decider.source, "read", broken)
+    monkeypatch.setattr(policy._decider.judge.source, "read", broken)
     assert type(policy.wrap(policy.generate)(EASY)) is str and policy.last_decision.reason == "kept"
 
-    monkeypatch.setattr(policy._decider.source._tokenizer, "chat_template", "{{ messages[0] }}")
+    tokenizer = policy._decider.judge.source._tokenizer
+    monkeypatch.setattr(tokenizer, "chat_template", "{{ messages[0] }}")
     with pytest.raises(RouterMismatch, match="chat template"):
         EscalationPolicy.load(project.out, strong=Strong())

@@ -7,25 +7,47 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from random import Random
 
+HANG, CUT, CUT_EARLY, STALL = "hang", "cut", "cut before any text", "stall in a stream"
+
 
 def error(status, message, headers=None, **fields):
     return status, {"error": {"message": message, "code": status, **fields}}, headers or {}
 
 
+def chunks_of(completion, request):
+    """A completion of one choice, as vLLM streams it: text by halves, and calls in two parts."""
+    message = completion["choices"][0]["message"]
+    text = message.get("content") or ""
+    halves = [text[: len(text) // 2], text[len(text) // 2 :]] if text else []
+    deltas = [{"role": "assistant", "content": ""}, *({"content": half} for half in halves)]
+    for index, call in enumerate(message.get("tool_calls") or ()):
+        name, arguments = call["function"].values()
+        deltas.append({"tool_calls": [call | {"index": index, "function": {"name": name}}]})
+        deltas.append({"tool_calls": [{"index": index, "function": {"arguments": arguments}}]})
+    head = completion | {"object": "chat.completion.chunk", "usage": None}
+    choices = [{"index": 0, "delta": delta} for delta in deltas]
+    choices.append({"index": 0, "delta": {}, "finish_reason": "stop"})
+    chunks = [head | {"choices": [choice]} for choice in choices]
+    if request.get("stream_options", {}).get("include_usage"):
+        chunks.append(head | {"choices": [], "usage": completion["usage"]})
+    return chunks
+
+
 class FakeServer(ThreadingHTTPServer):
-    """`reply(body, rng)` writes each sample. `fault(body)` may answer in its place."""
+    """`reply(body, rng)` writes each sample. `fault(body)` may answer instead, or name a fault."""
 
     daemon_threads = True
-    request_queue_size = 128
+    request_queue_size = 1024
 
-    def __init__(self, model, reply, owned_by="vllm", max_n=None, delay=0.0):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, model, reply, owned_by="vllm", max_n=None, delay=0.0, port=0):
+        super().__init__(("127.0.0.1", port), _Handler)
         self.model, self.reply, self.owned_by = model, reply, owned_by
         self.max_n, self.delay = max_n, delay
         self.fault = lambda body: None
         self.logprob = lambda body: -0.1
         self.requests, self.keys, self.tokens = [], [], 0
-        self.lock = threading.Lock()
+        self.lock, self.left = threading.Lock(), threading.Event()
+        self.also_lists = []
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
 
     def complete(self, body):
@@ -44,6 +66,10 @@ class FakeServer(ThreadingHTTPServer):
         head = {"id": "reply", "object": "chat.completion", "created": 0, "model": self.model}
         return 200, head | {"choices": choices, "usage": usage}, {}
 
+    def die(self):
+        self.shutdown()
+        self.server_close()
+
     def handle_error(self, request, client_address):
         """Clients are killed on purpose."""
 
@@ -52,8 +78,9 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         if self.path != "/v1/models":
             return self._send(404, {"detail": "Not Found"}, {})
-        card = {"id": self.server.model, "owned_by": self.server.owned_by}
-        return self._send(200, {"object": "list", "data": [card]}, {})
+        names = [self.server.model, *self.server.also_lists]
+        cards = [{"id": name, "owned_by": self.server.owned_by} for name in names]
+        return self._send(200, {"object": "list", "data": cards}, {})
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -62,16 +89,38 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.requests.append(body)
         self.server.keys.append(self.headers["Authorization"])
         time.sleep(self.server.delay)
-        return self._send(*(self.server.fault(body) or self.server.complete(body)))
+        fault = self.server.fault(body)
+        if fault == HANG:
+            self.rfile.read(1)  # Returns when the client leaves.
+            return self.server.left.set()
+        if isinstance(fault, tuple):
+            return self._send(*fault)
+        status, completion, headers = self.server.complete(body)
+        if body.get("stream"):
+            return self._stream(chunks_of(completion, body), fault)
+        return self._send(status, completion, headers, cut=fault is not None)
 
-    def _send(self, status, body, headers):
+    def _stream(self, chunks, fault):
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.end_headers()
+        events = [f"data: {json.dumps(chunk)}\n\n".encode() for chunk in chunks]
+        sent = {None: len(events), CUT_EARLY: 1}.get(fault, 2)
+        self.wfile.write(b"".join(events[:sent]))
+        if fault == STALL:
+            self.rfile.read(1)
+            self.server.left.set()
+        else:
+            self.wfile.write(events[sent][:20] if fault else b"data: [DONE]\n\n")
+
+    def _send(self, status, body, headers, cut=False):
         content = body if isinstance(body, bytes) else json.dumps(body).encode()
         self.send_response(status)
         for name, value in {"Content-Type": "application/json", **headers}.items():
             self.send_header(name, value)
         self.send_header("Content-Length", str(len(content)))
         self.end_headers()
-        self.wfile.write(content)
+        self.wfile.write(content[: len(content) // 2] if cut else content)
 
     def log_message(self, *args):
         pass

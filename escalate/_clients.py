@@ -1,0 +1,52 @@
+"""Clients that stand where the OpenAI SDK's stood. They are its own, with a router inside."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import httpx2
+import openai
+
+from escalate._decision import Decision, Observer
+
+if TYPE_CHECKING:
+    from escalate._serving.clients import Transport
+
+_NOWHERE: dict[str, Any] = {"base_url": "http://escalate.invalid/v1", "api_key": "none"}
+
+
+def OpenAI(
+    path: str | os.PathLike[str], *, weak: str, strong: str, **settings: Any
+) -> openai.OpenAI:
+    """An `openai.OpenAI` whose chat completions are routed, as by `escalate serve`.
+
+    Args:
+        path: A run's folder, or its router file.
+        weak, strong: Base URLs, ending in `/v1`.
+        settings: `budget`, `on_decision`, `collect` and the rest of docs/serving.md.
+    """
+    transport = _transport(Path(path), weak=weak, strong=strong, **settings)
+    return openai.OpenAI(http_client=httpx2.Client(transport=transport), **_NOWHERE)
+
+
+def AsyncOpenAI(
+    path: str | os.PathLike[str], *, weak: str, strong: str, **settings: Any
+) -> openai.AsyncOpenAI:
+    """The same as `OpenAI`, as an `openai.AsyncOpenAI`."""
+    transport = _transport(Path(path), weak=weak, strong=strong, **settings)
+    return openai.AsyncOpenAI(http_client=httpx2.AsyncClient(transport=transport), **_NOWHERE)
+
+
+def _transport(
+    path: Path,
+    collect: Observer | None = None,
+    on_decision: Callable[[Decision], object] | None = None,
+    **settings: Any,
+) -> "Transport":
+    # Imported late, since a wrapped agent needs no second HTTP library.
+    from escalate._serving.clients import Transport
+    from escalate._serving.opening import open_gateway
+    from escalate._serving.settings import Routing
+
+    return Transport(open_gateway(path, Routing.of(**settings), collect, on_decision))

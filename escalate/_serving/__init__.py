@@ -1,0 +1,1 @@
+"""One routed chat endpoint, behind the proxy and the drop-in clients."""

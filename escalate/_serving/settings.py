@@ -1,0 +1,35 @@
+"""What the proxy's flags and the clients' arguments set."""
+
+from pydantic import Field, ValidationError
+
+from escalate._budget import BURST
+from escalate._errors import BadInput
+from escalate._features.function import FeatureFunction
+from escalate._settings import Settings, Url
+from escalate._validation import explain
+
+
+class Routing(Settings):
+    weak: Url
+    strong: Url
+    budget: float | None = Field(default=None, ge=0, le=1)
+    weak_model: str | None = None
+    strong_model: str | None = None
+    features_url: Url | None = None
+    features: FeatureFunction | None = None
+    adapt: bool = True
+    cap: bool = True
+    burst: int = Field(default=BURST, ge=1)
+    uncapped_fallback: bool = False
+    weak_timeout: float = Field(default=300, gt=0)
+    strong_timeout: float = Field(default=60, gt=0)
+    features_timeout: float = Field(default=10, gt=0)
+    strong_omit: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, **given: object) -> "Routing":
+        """None stands for a default."""
+        try:
+            return cls.model_validate({k: v for k, v in given.items() if v is not None})
+        except ValidationError as error:
+            raise BadInput(explain(error, lambda _: cls.model_fields)) from None

@@ -1,0 +1,24 @@
+import dial
+import pytest
+from fake_server import serving
+
+
+def echo(side):
+    return lambda body, rng: f"{side} heard {body['messages'][-1]['content']}"
+
+
+@pytest.fixture(scope="session")
+def router(tmp_path_factory):
+    return dial.write_router(tmp_path_factory.mktemp("dial"))
+
+
+@pytest.fixture
+def weak():
+    with serving("small", echo("weak")) as server:
+        yield server
+
+
+@pytest.fixture
+def strong():
+    with serving("large", echo("strong")) as server:
+        yield server

@@ -1,0 +1,41 @@
+"""A hand-set router, for which a step's score is the number that its last message starts with."""
+
+import math
+
+import numpy as np
+
+from escalate import DisagreementRouter, ProbabilityProbe
+from escalate._completion import FeatureSpec
+from escalate._messages import text_of
+from escalate._router_file import FILE_NAME, RouterHeader, router_bytes
+from escalate._scorer import Scorer
+
+LOW, HIGH = 0.1, 0.95
+
+
+def say(score, words=""):
+    return [{"role": "user", "content": f"{score} {words}"}]
+
+
+def features(messages, tools, reply):
+    score = float(text_of(messages[-1]).split()[0])
+    return [0.0], [math.log(score / (1 - score))]
+
+
+def write_router(folder, logprobs=False):
+    """Calibration's scores are uniform, so tau is 1 - budget."""
+    inputs = ("reply", "logprobs") if logprobs else ()
+    weights = np.eye(8 if logprobs else 1)[0]
+    probes = ProbabilityProbe(weights, 0), ProbabilityProbe(0 * weights, -40)
+    header = RouterHeader(
+        spec=FeatureSpec("function", "dial:features", pooling=""),
+        features={"model": "dial:features"},
+        inputs=inputs,
+        weak={"model": "small"},
+        weak_names=[],
+        budget=0.2,
+        fitted_on="nothing",
+    )
+    scorer = Scorer(DisagreementRouter(*probes, np.linspace(0, 1, 1001)), inputs)
+    (folder / FILE_NAME).write_bytes(router_bytes(scorer, header))
+    return folder
