@@ -49,8 +49,16 @@ def underscored(name: str) -> str:
 
 
 def _given(call: Call) -> Hashable:
-    defaults = {(name, _comparable(value)) for name, value in call._defaults.items()}
-    return frozenset((name, _comparable(v)) for name, v in call.arguments.items()) - defaults
+    given = ((name, _comparable(value)) for name, value in call.arguments.items())
+    return frozenset(pair for pair in given if not _is_default(call, *pair))
+
+
+def _is_default(call: Call, name: str, given: Hashable) -> bool:
+    try:
+        return name in call._defaults and bool(_comparable(call._defaults[name]) == given)
+    except (TypeError, ValueError, RecursionError):
+        # A schema written in Python may hold anything, and no reply can spell such a default.
+        return False
 
 
 def _comparable(value: Any) -> Hashable:

@@ -21,6 +21,14 @@ def _finite(text: str) -> float:
 _DECODER = json.JSONDecoder(strict=False, parse_float=_finite, parse_constant=_finite)
 
 
+def as_json(value: object) -> Any:
+    """Part of a message as it would arrive from a server. Other objects become their text."""
+    try:
+        return _DECODER.decode(json.dumps(value, ensure_ascii=False, default=str))
+    except (TypeError, ValueError) as error:
+        raise Malformed("the message cannot be written as JSON") from error
+
+
 def read_values(text: str) -> list[Any]:
     """The JSON values in `text`, which may stand apart by semicolons, commas or lines."""
     values, position = [], 0
@@ -49,7 +57,7 @@ def calls_in(value: Any) -> list[RawCall]:
             return [RawCall(name, [], _arguments(value))]
         case dict() if len(value) == 1 and not value.keys() & {*ARGUMENT_KEYS, "name", "function"}:
             [(name, arguments)] = value.items()
-            return [RawCall(str(name), [], _arguments({"arguments": arguments or "null"}))]
+            return [RawCall(name, [], _arguments({"arguments": arguments or "null"}))]
     raise Malformed("an item is not a call")
 
 
@@ -61,6 +69,6 @@ def _arguments(call: dict[str, Any]) -> dict[str, Any]:
     match read_values(arguments) if isinstance(arguments, str) else [arguments]:
         case [] | [None]:
             return {}
-        case [dict(named)] if all(isinstance(name, str) for name in named):
+        case [dict(named)]:
             return named
     raise Malformed("a call's arguments are not an object")

@@ -1,11 +1,11 @@
 """Reads a reply as an action: drops its reasoning, finds its calls, binds them to schemas."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from escalate._actions.action import Action, Call, Malformed, underscored
-from escalate._actions.json_calls import calls_in
+from escalate._actions.json_calls import as_json, calls_in
 from escalate._actions.python_calls import RawCall
 from escalate._actions.scan import Scanner
 from escalate._messages import Message, Tool, as_message, function_of, parameters_of, text_of
@@ -25,15 +25,12 @@ def parse_action(reply: object, tools: Sequence[Tool] | None = None) -> Action:
 
     With `tools`, names take their schema's spelling and positional arguments get their names.
     """
-    functions = (function_of(tool) for tool in tools or ())
-    schemas = {function["name"]: function for function in functions if "name" in function}
-    # Either spelling finds a tool, and its own comes first.
-    schemas = {underscored(name): schema for name, schema in schemas.items()} | schemas
-    body, text = as_message(reply), ""
+    schemas, text = _by_name(tools or ()), ""
     try:
+        body = as_message(reply)
         message = _first_choice(body) if "choices" in body else body
-        text = text_of(message)
-        structured = message.get("tool_calls") or message.get("function_call") or []
+        text = text_of({"content": as_json(message.get("content"))})
+        structured = as_json(message.get("tool_calls") or message.get("function_call") or [])
         if len(text) + len(str(structured)) > MAX_CHARACTERS:
             raise Malformed(f"the reply is over {MAX_CHARACTERS:,} characters")
         text = _without_reasoning(text).strip()
@@ -48,6 +45,13 @@ def parse_action(reply: object, tools: Sequence[Tool] | None = None) -> Action:
         return Action(text=text, error=str(error))
     except RecursionError:
         return Action(text=text, error="the reply is nested too deeply")
+
+
+def _by_name(tools: Sequence[Tool]) -> Schemas:
+    """Either spelling finds a tool, and its own comes first. What has no name is no tool."""
+    functions = (function_of(tool) for tool in tools if isinstance(tool, Mapping))
+    schemas = {name: f for f in functions if isinstance(name := f.get("name"), str)}
+    return {underscored(name): schema for name, schema in schemas.items()} | schemas
 
 
 def _first_choice(completion: dict[str, Any]) -> Message:
@@ -87,7 +91,7 @@ def _bind(call: RawCall, schemas: Schemas) -> Call:
     properties, required = parameters_of(schema)
     if schema and len(call.positional) > len(properties):
         raise Malformed(f"too many positional arguments for {call.name}")
-    names = list(properties) if schema else [str(i) for i in range(len(call.positional))]
+    names = map(str, properties if schema else range(len(call.positional)))
     arguments = dict(zip(names, call.positional, strict=False))
     if arguments.keys() & call.named.keys():
         raise Malformed(f"an argument of {call.name} is given twice")

@@ -22,10 +22,16 @@ class RawCall(NamedTuple):
 
 # Tools have parameters called `from` and `class`. They are renamed for the parse and back after.
 _RENAMED = "_escalate_keyword_"
-STRING = r"""(?:"{3}.*?(?:"{3}|\Z)|'{3}.*?(?:'{3}|\Z)|"(?:\\.|[^"\\])*+"?|'(?:\\.|[^'\\])*+'?)"""
+STRING = "|".join(
+    rf"{quote}{{3}}(?:\\.|[^{quote}\\]|{quote}(?!{quote}{{2}}))*+(?:{quote}{{3}})?"
+    rf"|{quote}(?:\\.|[^{quote}\\])*+{quote}?"
+    for quote in "\"'"
+)
 _KEYWORD = "|".join(keyword.kwlist)
-_STRING_OR_KEYWORD = re.compile(
-    rf"(?<!\w)(?P<format>[rR]?[fFtT][rR]?)(?=['\"])|{STRING}"
+# Python takes quadratic time to parse an f-string, and to normalise a name with many accents.
+_SLOW = r"(?<!\w)[rR]?[fFtT][rR]?(?=['\"])|(?<![^\0-\x7f])[^\0-\x7f]{256}"
+_TOKEN = re.compile(
+    rf"(?P<slow>{_SLOW})|{STRING}|#[^\r\n]*+"
     rf"|(?<=\.)({_KEYWORD})\b|\b({_KEYWORD})(?=\s*=(?!=)|\.[A-Za-z_])",
     re.DOTALL,
 )
@@ -68,14 +74,13 @@ def read_python_literal(text: str) -> Any:
 
 def _parse(text: str) -> list[ast.stmt]:
     try:
-        return ast.parse(_STRING_OR_KEYWORD.sub(_rename, text), _FILE_NAME).body
+        return ast.parse(_TOKEN.sub(_rename, text), _FILE_NAME).body
     except (SyntaxError, ValueError, MemoryError) as error:
         raise Malformed("not valid Python or JSON") from error
 
 
 def _rename(token: re.Match[str]) -> str:
-    if token["format"]:
-        # Refused here, because Python takes quadratic time to parse one.
+    if token["slow"]:
         raise Malformed("an argument is not a literal")
     return _RENAMED + token[0] if token.lastindex else token[0]
 

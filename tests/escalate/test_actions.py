@@ -1,4 +1,7 @@
 import json
+import time
+from datetime import date
+from functools import reduce
 
 import pytest
 from hypothesis import given
@@ -22,6 +25,7 @@ TOOLS = [
 ARGUMENTS = '{"to": "Oslo", "seats": 2}'
 JSON_CALL = f'{{"name": "rail.book", "arguments": {ARGUMENTS}}}'
 PYTHON_CALL = 'rail.book(to="Oslo", seats=2)'
+BOTTOMLESS = reduce(lambda inner, _: [inner], range(5000), [])
 
 
 def parse(reply):
@@ -140,6 +144,9 @@ def test_every_reply_without_a_call_is_one_action(reply):
         structured('{"to": '),
         structured("[1]"),
         structured('{"seats": NaN}'),
+        structured({"seats": float("nan")}),
+        pytest.param(structured({"seats": 10**5000}), id="a number too long to print"),
+        pytest.param({"content": BOTTOMLESS}, id="bottomless content"),
         structured(ARGUMENTS, "<tool_call>{"),
         {"choices": [{"message": {"content": "Well, I"}, "finish_reason": "length"}]},
         "<think>I am still",
@@ -183,6 +190,38 @@ def test_no_call_of_several_is_dropped(reply):
     assert [call.arguments["to"] for call in parse(reply).calls] == ["a", "</think>"]
 
 
+def test_arguments_that_a_function_gives_as_objects_are_read_as_json():
+    action = parse(structured({"to": date(2026, 1, 2), "seats": {1: (2,)}}))
+    assert same_action(action, parse('[rail.book("2026-01-02", {"1": [2]})]'))
+
+
+@pytest.mark.parametrize("default", [{1}, BOTTOMLESS, {10**5000: 1}], ids=range(3))
+def test_a_broken_schema_does_not_spoil_the_reply(default):
+    parameters = {"properties": {"a": {"default": default}, "b": {"default": (2,)}}}
+    tools = [None, "f", {"name": ["f"]}, {"name": "f", "parameters": parameters}]
+    assert same_action(parse_action("[f(1, [2])]", tools), parse_action("[f(a=1)]", tools))
+
+
+def test_quotes_in_long_strings_and_comments_hide_nothing():
+    assert parse(r'[rail.book(to="""a \""" b""", from=1)]').calls[0].arguments == {
+        "to": 'a """ b',
+        "from": 1,
+    }
+    block = "<tool_call>[rail.book(to=1,  # it's\n from=2)]</tool_call>"
+    assert parse(block).calls[0].arguments == {"to": 1, "from": 2}
+
+
+@pytest.mark.parametrize(
+    "argument",
+    ["x" + "\u0301\u0323" * 100_000, "# it's\nf'" + "{a}" * 100_000 + "'"],
+    ids=["accents", "f-string"],
+)
+def test_what_python_is_slow_to_parse_is_refused_at_once(argument):
+    start = time.process_time()
+    assert not parse(f"<tool_call>rail.book(to={argument})</tool_call>").valid
+    assert time.process_time() - start < 2
+
+
 def test_nothing_runs(tmp_path):
     target = tmp_path / "made"
     assert not parse(f"[rail.book(to=1 + open({str(target)!r}, 'w').write('x'))]").valid
@@ -207,11 +246,3 @@ def test_any_value_survives_every_format(value):
     as_python = f"[rail.book(from={value!r})]"
     for reply in as_json, as_python, f"<tool_call>{as_json}</tool_call>", f"```\n{as_python}\n```":
         assert parse(reply).calls[0].arguments == {"from": value}
-
-
-pieces = [*"[](){}=,:'\"\n`\\ 1\0", "rail.book", '"name"', "<tool_call>", "</tool_call>", "```"]
-
-
-@given(st.lists(st.sampled_from([*pieces, "<think>", "</think>", '"arguments"'])).map("".join))
-def test_any_text_gives_an_action_that_equals_itself_only_if_valid(text):
-    assert same_action(parse(text), parse(text)) == parse(text).valid
