@@ -43,6 +43,17 @@ def test_overrides_are_toml_values_or_text():
     assert job.features.url is None
 
 
+@pytest.mark.parametrize("text", ["1.10", "2024-01-01", "1_000", "true", "7 # a"])
+def test_a_setting_that_holds_text_keeps_it_as_typed(text):
+    job = read_job("bfcl", [f"strong.model={text}", f"tasks.path={text}", 'weak.model="a"'])
+    assert (job.strong.model, job.tasks.path, job.weak.model) == (text, text, "a")
+
+
+def test_a_name_that_the_system_refuses():
+    with pytest.raises(BadInput, match=r"Check the path|neither a file"):
+        read_job("x" * 300)
+
+
 def test_a_path_makes_the_quickstart_read_the_user_s_tasks():
     assert read_job("quickstart", ["tasks.path=mine.jsonl"]).environment == "jsonl"
 
@@ -70,8 +81,12 @@ def test_a_job_as_editors_save_it(tmp_path, saved):
         (b"a = " + b"[" * 5000, "not valid TOML"),
         (b"#" * 2**21, "over 1 MiB"),
         (b"", "weak is missing"),
+        (b"seed = " + b"9" * 5000, "not valid TOML"),
+        (b"seed = 0x" + b"f" * 5000, "thousands of digits"),
+        (CLEAN.encode() + b"x." * 300 + b"x = 1", "nested more than 64"),
+        (CLEAN.replace("tasks.jsonl", r"C:\tasks\new.jsonl").encode(), "single quotes"),
     ],
-    ids=range(7),
+    ids=range(11),
 )
 def test_a_bad_job_file(tmp_path, content, words):
     (tmp_path / "job.toml").write_bytes(content)
@@ -99,6 +114,10 @@ def test_a_bad_job_file(tmp_path, content, words):
         ("equivalence=efect", "Did you mean 'effect'"),
         ("tasks.path=~nobody-here/a", "home folder"),
         ("weak.extra_body.n=3", "Escalate sets n"),
+        ("weak.extra_body.day=2024-01-01", "weak.extra_body is sent as JSON"),
+        ("strong.extra_body.bias=[nan]", "strong.extra_body is sent as JSON"),
+        ("tasks.note=\udcff", "not UTF-8"),
+        ("seed=1\nbudget=2", "seed: it should be a valid integer"),
         ("weak", "key=value"),
     ],
 )
