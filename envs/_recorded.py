@@ -10,8 +10,7 @@ from escalate._environment import Environment, Episode, Task
 from escalate._errors import BadInput
 from escalate._messages import Message, Prompt, digest
 from escalate._single_turn import SingleTurn
-from escalate.envs._jsonl import label_in, refuse_near_misses
-from escalate.envs._rows import read_json_lines
+from escalate.envs._rows import Row, label_in, read_rows, refuse_near_misses, scenario_in
 
 MAX_SAMPLES = 1000
 _FEWEST = {"weak": 1, "strong": 2}
@@ -20,7 +19,7 @@ _VERDICTS = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "
 
 
 @dataclass(frozen=True)
-class _Row:
+class _Recording:
     prompt: Prompt
     replies: dict[str, list[Message]]
     correct: dict[str, list[bool]]
@@ -31,9 +30,9 @@ class Recorded(Environment):
     single_turn = True
 
     def __init__(self, path: Path) -> None:
-        self._rows: dict[str, _Row] = {}
+        self._rows: dict[str, _Recording] = {}
         self._given: set[str] | None = None
-        self._tasks = read_json_lines(path, self._add)
+        self._tasks = read_rows(path, self._add)
 
     def tasks(self) -> list[Task]:
         return self._tasks
@@ -48,7 +47,7 @@ class Recorded(Environment):
     def recorded(self, task: str, side: Literal["weak", "strong"]) -> Sequence[Message]:
         return self._rows[task].replies[side]
 
-    def _add(self, row: dict[str, Any]) -> Task:
+    def _add(self, row: Row) -> Task:
         refuse_near_misses(row, ("id", "scenario", "prompt", *_LISTS))
         if not (isinstance(text := row.get("prompt"), str) and text.strip()):
             raise BadInput("`prompt` should be the text that both models were shown")
@@ -59,8 +58,8 @@ class Recorded(Environment):
         replies = {side: _replies(row, side) for side in _FEWEST}
         judged = [side for side in _FEWEST if row.get(f"{side}_correct") is not None]
         correct = {side: _verdicts(row, side) for side in judged}
-        self._rows[name] = _Row(Prompt([{"role": "user", "content": text}]), replies, correct)
-        return Task(name, label_in(row, "scenario") or digest(text))
+        self._rows[name] = _Recording(Prompt([{"role": "user", "content": text}]), replies, correct)
+        return Task(name, scenario_in(row) or digest(text))
 
     def _require_same_keys(self, given: set[str]) -> None:
         for kind in "answers", "correct":
@@ -71,7 +70,7 @@ class Recorded(Environment):
             raise BadInput(f"`{min(odd)}` should be in every row, or in none")
 
 
-def _replies(row: dict[str, Any], side: str) -> list[Message]:
+def _replies(row: Row, side: str) -> list[Message]:
     texts = row.get(side)
     if not (isinstance(texts, list) and all(isinstance(text, str) for text in texts)):
         raise BadInput(f"`{side}` should be a list of reply texts")
@@ -85,14 +84,14 @@ def _replies(row: dict[str, Any], side: str) -> list[Message]:
     ]
 
 
-def _verdicts(row: dict[str, Any], side: str) -> list[bool]:
+def _verdicts(row: Row, side: str) -> list[bool]:
     try:
         return [_VERDICTS[str(value).strip().lower()] for value in _beside(row, side, "correct")]
     except KeyError:
         raise BadInput(f"`{side}_correct` should hold only true and false") from None
 
 
-def _beside(row: dict[str, Any], side: str, kind: str) -> list[Any]:
+def _beside(row: Row, side: str, kind: str) -> list[Any]:
     """The list that has an entry for each of a side's replies, if there is one."""
     if (values := row.get(f"{side}_{kind}")) is None:
         return []
@@ -101,6 +100,6 @@ def _beside(row: dict[str, Any], side: str, kind: str) -> list[Any]:
     return values
 
 
-def _is_correct(row: _Row, reply: Message) -> bool:
+def _is_correct(row: _Recording, reply: Message) -> bool:
     side, number = reply["recorded"]
     return bool(row.correct[side][number])

@@ -10,7 +10,7 @@ from escalate._environment import Environment, Task
 from escalate._errors import BadInput, suggestion
 from escalate._messages import Message, as_message
 from escalate.envs._registry import load_environment
-from escalate.envs._rows import read_json_lines
+from escalate.envs._rows import Row, label_in, read_rows
 
 _REPLAYABLE = ("bfcl", "webshop")
 
@@ -27,16 +27,16 @@ def replay(name: str, actions: Path, data: Path | None) -> Iterator[dict[str, An
         raise BadInput("WebShop needs --data, the folder of its product files.")
     tasks = {task.id: task for task in environment.tasks()}
 
-    def read(row: dict[str, Any]) -> tuple[object, Task, list[Message]]:
+    def read(row: Row) -> tuple[object, Task, list[Message]]:
         task, replies = row.get("task"), row.get("actions")
         if not (isinstance(replies, list) and all(isinstance(r, str | dict) for r in replies)):
             raise BadInput("`actions` should be a list of reply texts")
-        if str(task).strip() not in tasks:
+        if (label := label_in(row, "task")) not in tasks:
             example = next(iter(tasks))
             raise BadInput(f"{name} has no task {json.dumps(task)}. Its first is {example}")
-        return task, tasks[str(task).strip()], [as_message(reply) for reply in replies]
+        return task, tasks[label], [as_message(reply) for reply in replies]
 
-    for written, task, replies in read_json_lines(actions, read):
+    for written, task, replies in read_rows(actions, read):
         yield {"task": written} | _play(environment, task, replies)
 
 

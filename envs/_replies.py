@@ -1,4 +1,4 @@
-"""Finds the part of a reply that answers: the text after its reasoning, and its fenced code."""
+"""A reply's text: the part after its reasoning, and its fenced code."""
 
 import re
 from collections.abc import Container
@@ -16,7 +16,12 @@ def answer_text(reply: Message) -> str:
     text = REASONING_END.split(text_of(reply))[-1]
     if len(text) > MAX_CHARACTERS or REASONING_START.match(text):
         return ""
-    return text.replace("\r\n", "\n").encode(errors="replace").decode()
+    return encodable(text.replace("\r\n", "\n"))
+
+
+def encodable(text: str) -> str:
+    """JSON can spell half of a surrogate pair, which no request, tokenizer or database takes."""
+    return text.encode(errors="replace").decode()
 
 
 def fenced(text: str, languages: Container[str]) -> list[str]:

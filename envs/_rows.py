@@ -2,16 +2,24 @@
 
 import gzip
 import json
+import math
+import unicodedata
 import zlib
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
+from difflib import get_close_matches
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any, TextIO, TypeVar
 
 from escalate._errors import BadInput, needs_extra
+from escalate._validation import is_deeper
 
 T = TypeVar("T")
+Row = dict[str, Any]
+_Rows = Generator[tuple[str, object], None, None]
+"""Each row as it was decoded, after its place in the file."""
 
 MAX_LINE = 16 * 1024**2
 MAX_DEPTH = 64
@@ -19,51 +27,45 @@ MAX_ARRAY = 256 * 1024**2
 MAX_UNPACKED = 2 * 1024**3
 
 
-def read_json_lines(path: Path, read: Callable[[dict[str, Any]], T]) -> list[T]:
-    """`read` of each row, whose keys are lower-cased. Its `BadInput` gains the line number."""
+def read_rows(path: Path, read: Callable[[Row], T], columns: Collection[str] = ()) -> list[T]:
+    """`read` of each row, whose keys are lower-cased. Its `BadInput` gains the row's place.
+
+    The file is JSON Lines or a JSON array. If `columns` are named, it may also be Parquet.
+    """
+    is_parquet = columns and path.suffix.lower() == ".parquet"
     results = []
-    for number, line in enumerate(_lines(path), 1):
-        with _located(f"{path}, line {number}"):
-            results += [read(_row(line))] if line.strip() else []
+    with closing(_parquet_rows(path, columns) if is_parquet else _json_rows(path)) as rows:
+        for place, row in rows:
+            with _located(path, place):
+                results.append(read(_checked(row)))
     if not results:
         raise BadInput(f"{path} is empty. It should hold one JSON object on each line.")
     return results
 
 
-def read_rows(path: Path, read: Callable[[dict[str, Any]], T], columns: Collection[str]) -> list[T]:
-    """As `read_json_lines`, but also of a JSON array, or of these `columns` of a Parquet file."""
-    if path.suffix.lower() == ".parquet":
-        rows = _parquet_rows(path, columns)
-    elif _holds_array(path):
-        rows = _array_rows(path)
-    else:
-        return read_json_lines(path, read)
-    results = []
-    for number, row in enumerate(rows, 1):
-        with _located(f"{path}, row {number}"):
-            if not isinstance(row, dict):
-                raise BadInput("each row should be a JSON object")
-            results.append(read(_checked(row)))
-    if not results:
-        raise BadInput(f"{path} has no rows. Fetch it again, or name another file.")
-    return results
-
-
-def file_in(path: Path, stems: Sequence[str]) -> Path:
-    """`path` itself, or if it is a folder, its file of rows with the first of these names."""
-    if not path.is_dir():
-        return path
-    for stem in stems:
+def file_in(path: Path, stem: str) -> Path:
+    """`path` itself, or if it is a folder, its file of rows with this name."""
+    with opening(path):
+        if not path.is_dir():
+            return path
         for ending in ".json", ".jsonl", ".json.gz", ".jsonl.gz":
             if (file := path / (stem + ending)).is_file():
                 return file
     raise BadInput(
-        f"{path} holds no {stems[0]}.json or {stems[0]}.jsonl, plain or gzipped. "
+        f"{path} holds no {stem}.json or {stem}.jsonl, plain or gzipped. "
         "Set tasks.path to the file of tasks itself."
     )
 
 
-def text_at(row: dict[str, Any], key: str) -> str:
+@contextmanager
+def opening(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise BadInput(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+
+
+def text_at(row: Row, key: str) -> str:
     """A field that must hold text."""
     if key not in row:
         found = ", ".join(list(row)[:12]) or "no keys"
@@ -73,38 +75,98 @@ def text_at(row: dict[str, Any], key: str) -> str:
     return value
 
 
-def _holds_array(path: Path) -> bool:
-    with _text(path) as file:
-        return file.read(4096).lstrip().startswith("[")
+def folded(row: Row) -> Row:
+    """With keys in lower case. Where that joins two, the one that was written so counts."""
+    names = {key.strip().lower(): key for key in row}
+    return {name: row.get(name, row[key]) for name, key in names.items()}
 
 
-def _array_rows(path: Path) -> Iterator[object]:
+def label_in(row: Row, key: str) -> str:
+    """A field that names something, or "" if there is none."""
+    value = row.get(key)
+    # pandas and spreadsheets write 12 as 12.0.
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if not isinstance(value, str | int | None):
+        raise BadInput(f"`{key}` should be text or a whole number")
+    return "" if value is None else str(value).strip()
+
+
+def scenario_in(row: Row) -> str:
+    """An accent can be spelt in two ways, which must not split a scenario in two."""
+    return unicodedata.normalize("NFC", label_in(row, "scenario"))
+
+
+def refuse_near_misses(row: Row, keys: Sequence[str]) -> None:
+    """Other keys are the user's own business, but a misspelt `tools` would go unnoticed."""
+    absent = [key for key in keys if key not in row]
+    for key in sorted(row.keys() - set(keys)):
+        spelling = "tools" if key == "functions" else key
+        if meant := get_close_matches(spelling, absent, n=1, cutoff=0.8):
+            raise BadInput(f"unknown key {key!r}. Did you mean {meant[0]!r}?")
+
+
+def _json_rows(path: Path) -> _Rows:
+    """The file is opened once, since it may be a pipe."""
+    size, is_first = 0, True
     with _text(path) as file:
-        text = file.read(MAX_ARRAY + 1)
+        for number, line in enumerate(iter(partial(file.readline, MAX_LINE + 1), ""), 1):
+            if _is_packed(path):
+                _limit_unpacked(path, size := size + len(line))
+            if line.isspace():
+                continue
+            if is_first and line.lstrip().startswith("["):
+                yield from _array_rows(path, "\n" * (number - 1) + line + file.read(MAX_ARRAY))
+                return
+            is_first = False
+            with _located(path, place := f"line {number}"):
+                row = _decoded(line)
+            yield place, row
+
+
+def _decoded(line: str) -> object:
+    if len(line) > MAX_LINE:
+        raise BadInput(f"the line is over {MAX_LINE:,} characters. Put one object on each line")
+    try:
+        return _DECODER.decode(line)
+    except json.JSONDecodeError as error:
+        raise BadInput(
+            f"not valid JSON ({error.msg}, at column {error.colno}). "
+            "Each line should hold one whole JSON object"
+        ) from None
+    except (RecursionError, ValueError) as error:
+        raise BadInput(f"it cannot be read ({error}). Put that value right") from None
+
+
+def _array_rows(path: Path, text: str) -> _Rows:
     if len(text) > MAX_ARRAY:
         raise BadInput(f"{path} is an array of over {MAX_ARRAY:,} characters. Use JSON Lines.")
     try:
-        yield from json.loads(text, parse_constant=_refuse_constant)
+        rows = _DECODER.decode(text)
     except (RecursionError, ValueError) as error:
         raise BadInput(
-            f"{path} is not a valid JSON array ({error}). Put that right, or fetch it again."
+            f"{path} is not a valid JSON array ({error}). "
+            "It should be one array of objects, or hold one object on each line."
         ) from None
+    return ((f"row {number}", row) for number, row in enumerate(rows, 1))
 
 
-def _parquet_rows(path: Path, columns: Collection[str]) -> Iterator[object]:
+def _parquet_rows(path: Path, columns: Collection[str]) -> _Rows:
     with needs_extra("acecode"):
         import pyarrow  # type: ignore[import-untyped]
         from pyarrow import parquet
 
-    size = 0
+    size, numbers = 0, count(1)
     try:
         with path.open("rb") as source, parquet.ParquetFile(source) as file:
             wanted = [name for name in file.schema_arrow.names if name.strip().lower() in columns]
             # Small batches, since a value that repeats is stored once and unpacked many times.
             for batch in file.iter_batches(batch_size=64, columns=wanted or None):
                 _limit_unpacked(path, size := size + batch.nbytes)
-                yield from batch.to_pylist()
-    except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
+                yield from ((f"row {next(numbers)}", row) for row in batch.to_pylist())
+    except BadInput:
+        raise
+    except (pyarrow.ArrowException, OSError, OverflowError, ValueError) as error:
         raise BadInput(
             f"Cannot read {path} as Parquet ({error}). Check the path, and that the whole file "
             "was fetched, not its Git LFS pointer."
@@ -119,85 +181,53 @@ def _limit_unpacked(path: Path, size: int) -> None:
         )
 
 
-def _lines(path: Path) -> Iterator[str]:
-    size = 0
-    with _text(path) as file:
-        for line in iter(partial(file.readline, MAX_LINE + 1), ""):
-            if _is_packed(path):
-                _limit_unpacked(path, size := size + len(line))
-            yield line
-
-
 def _is_packed(path: Path) -> bool:
     return path.suffix.lower() == ".gz"
 
 
 @contextmanager
 def _text(path: Path) -> Iterator[TextIO]:
-    try:
-        with (gzip.open if _is_packed(path) else open)(path, "rt", encoding="utf-8-sig") as file:
-            yield file
-    except UnicodeDecodeError:
-        raise BadInput(f"{path} is not UTF-8 text. Unpack it, or save it as UTF-8.") from None
-    except (gzip.BadGzipFile, EOFError, zlib.error):
-        raise BadInput(
-            f"{path} is not a whole gzip file. Fetch it again, or if it is already unpacked, "
-            "take .gz off its name."
-        ) from None
-    except OSError as error:
-        raise BadInput(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    opener = gzip.open if _is_packed(path) else open
+    with opening(path):
+        try:
+            with opener(path, "rt", encoding="utf-8-sig") as file:
+                yield file
+        except UnicodeDecodeError:
+            raise BadInput(f"{path} is not UTF-8 text. Unpack it, or save it as UTF-8.") from None
+        except (gzip.BadGzipFile, EOFError, zlib.error):
+            raise BadInput(
+                f"{path} is not a whole gzip file. Fetch it again, or if it is already unpacked, "
+                "take .gz off its name."
+            ) from None
 
 
 @contextmanager
-def _located(place: str) -> Iterator[None]:
+def _located(path: Path, place: str) -> Iterator[None]:
     try:
         yield
     except BadInput as error:
         end = "" if str(error).endswith((".", "?")) else "."
-        raise BadInput(f"{place}: {error}{end}") from None
+        raise BadInput(f"{path}, {place}: {error}{end}") from None
 
 
-def _row(line: str) -> dict[str, Any]:
-    if len(line) > MAX_LINE:
-        raise BadInput(f"the line is over {MAX_LINE:,} characters. Put one object on each line")
-    try:
-        row = json.loads(line, parse_constant=_refuse_constant)
-    except json.JSONDecodeError as error:
-        raise BadInput(
-            f"not valid JSON ({error.msg}, at column {error.colno}). "
-            "Each line should hold one whole JSON object"
-        ) from None
-    except (RecursionError, ValueError) as error:
-        raise BadInput(f"it cannot be read ({error})") from None
+def _checked(row: object) -> Row:
     if not isinstance(row, dict):
-        raise BadInput("each line should hold one JSON object, and no array around them")
-    return _checked(row)
-
-
-def _checked(row: dict[str, Any]) -> dict[str, Any]:
-    level: list[Any] = [row]
-    for _ in range(MAX_DEPTH):
-        level = [item for value in level for item in _children(value)]
-    if level:
-        raise BadInput(f"it is nested more than {MAX_DEPTH} deep")
+        raise BadInput("each row should be one JSON object, with no array around it")
+    if is_deeper(row, MAX_DEPTH):
+        raise BadInput(f"it is nested more than {MAX_DEPTH} deep. Remove or flatten that value")
     try:
         size = len(json.dumps(row, ensure_ascii=False, default=str).encode())
     except UnicodeEncodeError:
         raise BadInput("it holds half of a Unicode surrogate pair. Remove that escape") from None
     if size > 4 * MAX_LINE:
         raise BadInput(f"it is over {4 * MAX_LINE:,} bytes. Put one task in each row")
-    return {key.strip().lower(): value for key, value in row.items()}
+    return folded(row)
 
 
-def _children(value: object) -> list[Any]:
-    return (
-        list(value.values())
-        if isinstance(value, dict)
-        else value
-        if isinstance(value, list)
-        else []
-    )
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text[:20]} is not a finite number; write null")
+    return number
 
 
-def _refuse_constant(name: str) -> None:
-    raise ValueError(f"{name} is not JSON; write null")
+_DECODER = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)

@@ -37,10 +37,8 @@ class BfclMultiTurn(Environment):
         ids: Sequence[str] | None = None,
     ) -> None:
         """`compact_tools` minifies the schemas and drops `response`. `ids` picks tasks."""
-        if mode not in _TRANSCRIPTS:
-            raise BadInput(f"BFCL has no mode {mode!r}. {suggestion(mode, _TRANSCRIPTS)}")
         for option, names in ("categories", categories), ("ids", ids):
-            if isinstance(names, str) or (names is not None and not names):
+            if names is not None and not names:
                 raise BadInput(f"Give `{option}` as a list of one name or more, or leave it out.")
         for category in categories:
             if category not in CATEGORIES:

@@ -5,11 +5,11 @@ from functools import partial
 from typing import Any
 
 from escalate._actions import parse_action
+from escalate._actions.action import underscored
 from escalate._environment import Environment, Episode, Task
 from escalate._errors import BadInput, suggestion
-from escalate._messages import Message, Prompt, digest
+from escalate._messages import Message, Prompt, Tool, digest
 from escalate._single_turn import SingleTurn
-from escalate.envs._bfcl.schemas import as_tool
 from escalate.envs._bfcl.wheel import official, read_rows
 from escalate.envs._order import interleaved
 
@@ -18,6 +18,7 @@ CATEGORIES = (
     *("live_simple", "live_multiple", "live_parallel", "live_parallel_multiple"),
     *("live_irrelevance", "live_relevance"),
 )
+_JSON_TYPES = {"dict": "object", "float": "number", "tuple": "array", "any": "string"}
 
 
 class BfclSingleTurn(Environment):
@@ -49,7 +50,7 @@ class BfclSingleTurn(Environment):
 
     def start(self, task: Task) -> Episode:
         row = self._rows[task.id]
-        prompt = Prompt(row["question"][0], [as_tool(f) for f in row["function"]] or None)
+        prompt = Prompt(row["question"][0], [_as_tool(f) for f in row["function"]] or None)
         return SingleTurn(prompt, partial(self._is_correct, row))
 
     def _is_correct(self, row: dict[str, Any], reply: Message) -> bool:
@@ -59,12 +60,42 @@ class BfclSingleTurn(Environment):
             return action.valid and not action.calls
         if row["category"] == "live_relevance" or not action.calls:
             return bool(action.calls)
-        verdict = official("eval_checker.ast_eval.ast_checker").ast_checker(
-            row["function"],
-            [{call.name: call.arguments} for call in action.calls],
-            self._answers[row["id"]],
-            official("constants.enums").Language.PYTHON,
-            row["category"],
-            "escalate",
-        )
+        try:
+            verdict = official("eval_checker.ast_eval.ast_checker").ast_checker(
+                row["function"],
+                [{call.name: call.arguments} for call in action.calls],
+                self._answers[row["id"]],
+                official("constants.enums").Language.PYTHON,
+                row["category"],
+                "escalate",
+            )
+        except OverflowError:
+            # The checker turns whole numbers into floats, however long they are.
+            return False
         return bool(verdict["valid"])
+
+
+def _as_tool(function: dict[str, Any]) -> Tool:
+    """The schema that a chat API accepts: JSON's type names, and no dot in the name."""
+    return {
+        "type": "function",
+        "function": {
+            "name": underscored(function["name"]),
+            "description": function["description"],
+            "parameters": _with_json_types(function["parameters"]),
+        },
+    }
+
+
+def _with_json_types(schema: dict[str, Any]) -> dict[str, Any]:
+    converted = dict(schema)
+    if isinstance(kind := schema.get("type"), str):
+        converted["type"] = _JSON_TYPES.get(kind, kind)
+    if isinstance(items := schema.get("items"), dict):
+        converted["items"] = _with_json_types(items)
+    if isinstance(properties := schema.get("properties"), dict):
+        converted["properties"] = {
+            name: _with_json_types(spec) if isinstance(spec, dict) else spec
+            for name, spec in properties.items()
+        }
+    return converted

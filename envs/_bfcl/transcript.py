@@ -13,6 +13,7 @@ from typing import Any
 from escalate._messages import Message, Prompt, Tool, plain
 from escalate.envs._bfcl.replies import ToolCall
 from escalate.envs._bfcl.wheel import official
+from escalate.envs._replies import encodable
 
 Function = dict[str, Any]
 
@@ -30,7 +31,7 @@ class Transcript(ABC):
         return Prompt(plain(self._messages), deepcopy(self._tools) or None)
 
     def add(self, role: str, text: str, **fields: Any) -> None:
-        self._messages.append({"role": role, "content": _encodable(text), **fields})
+        self._messages.append({"role": role, "content": encodable(text), **fields})
 
     def _shown(self, functions: Sequence[Function]) -> list[Function]:
         hidden = "response" if self._compact else None
@@ -99,7 +100,7 @@ class PromptTranscript(Transcript):
 
 def _as_function(call: ToolCall) -> dict[str, str]:
     arguments = json.dumps(call.arguments(), ensure_ascii=False)
-    return {"name": _accepted_name(call.name), "arguments": _encodable(arguments)}
+    return {"name": _accepted_name(call.name), "arguments": encodable(arguments)}
 
 
 def _as_python(call: ToolCall) -> str:
@@ -110,8 +111,3 @@ def _as_python(call: ToolCall) -> str:
 def _accepted_name(name: str) -> str:
     """APIs check the names in the history too, and models emit `ls<|channel|>`."""
     return re.sub(r"\W|^\d", "_", name[:64], flags=re.ASCII)
-
-
-def _encodable(text: str) -> str:
-    """JSON can spell half of a surrogate pair, which no request or tokenizer can encode."""
-    return text.encode(errors="replace").decode()

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 _FILE_NAME = "<unit test>"
+_MAX_DEPTH = 120
 _MODULES = sys.stdlib_module_names | {"np", "numpy", "pd", "pandas", "pytest", "torch"}
 _COMPARES = re.compile(r"close|equal|approx|almost|same", re.IGNORECASE)
 
@@ -27,8 +28,8 @@ class Calls:
 
 
 def calls_of(tests: Sequence[str], setup: str = "") -> Calls:
-    trees = [tree for test in tests if (tree := parsed(test))]
-    rewriter = _Rewriter([*trees, parsed(setup) or ast.Module([], [])])
+    trees = [tree for test in tests if (tree := _parsed(test))]
+    rewriter = _Rewriter([*trees, _parsed(setup) or ast.Module([], [])])
     rewritten = [ast.unparse(ast.fix_missing_locations(rewriter.visit(tree))) for tree in trees]
     if not rewriter.noted:
         return Calls(tuple(rewritten), "", "")
@@ -41,11 +42,17 @@ def calls_of(tests: Sequence[str], setup: str = "") -> Calls:
     return Calls(tuple(rewritten), ast.unparse(first), entry)
 
 
-def parsed(source: str) -> ast.Module | None:
+def _parsed(source: str) -> ast.Module | None:
+    """None unless the test can be read, rewritten and written out again."""
     try:
-        return ast.parse(source, _FILE_NAME)
-    except (SyntaxError, ValueError, RecursionError):
+        level: list[ast.AST] = [tree := ast.parse(source, _FILE_NAME)]
+        ast.unparse(tree)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
+    for _ in range(_MAX_DEPTH):
+        if not (level := [child for node in level for child in ast.iter_child_nodes(node)]):
+            return tree
+    return None
 
 
 class _Rewriter(ast.NodeTransformer):
@@ -61,8 +68,9 @@ class _Rewriter(ast.NodeTransformer):
         handed = {"candidate"} & own
         self.defined = used - outside or (set() if handed else set(functions[:1]) - own)
         """The names that the tests expect of the program."""
-        self._live = self.defined | handed
+        self._live = frozenset(self.defined | handed)
         """Those, and the tests' own names for what came from them."""
+        self._found: dict[tuple[ast.AST, frozenset[str]], list[ast.expr]] = {}
         for node in nodes:
             if isinstance(node, ast.Assign | ast.NamedExpr) and self._subjects(node.value):
                 for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
@@ -84,6 +92,12 @@ class _Rewriter(ast.NodeTransformer):
 
     def _subjects(self, node: ast.AST) -> list[ast.expr]:
         """The largest parts of an expression that come from the program alone."""
+        # Several cases look at the same child, which would double the time at each level.
+        if (key := (node, self._live)) not in self._found:
+            self._found[key] = self._search(node)
+        return self._found[key]
+
+    def _search(self, node: ast.AST) -> list[ast.expr]:
         match node:
             case ast.Call(args=[_, _, *_]) if _COMPARES.search(ast.unparse(node.func)) and (
                 compared := self._first(node.args)

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt
 
 from escalate._environment import Environment, Episode, Task
 from escalate._messages import Message, Prompt, digest
@@ -30,8 +30,8 @@ class AceCode(Environment):
         path: Path,
         sandbox: Literal["bubblewrap", "none"] = "bubblewrap",
         shown_tests: NonNegativeInt = 0,
-        seconds: PositiveInt = 20,
-        memory_mb: Annotated[int, Field(ge=64)] = 1024,
+        seconds: Annotated[int, Field(gt=0, le=100_000)] = 20,
+        memory_mb: Annotated[int, Field(ge=64, le=2**32)] = 1024,
     ) -> None:
         self._sandbox = Sandbox(sandbox, seconds, memory_mb)
         self._problems = read_problems(path)

@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from escalate._errors import BadInput
 from escalate._messages import digest
 from escalate.envs._order import interleaved
-from escalate.envs._rows import read_rows, text_at
+from escalate.envs._rows import Row, label_in, opening, read_rows, text_at
 
 # AceCode's other columns hold sampled programs, and are most of its size.
 _COLUMNS = (
@@ -32,16 +31,17 @@ def read_problems(path: Path) -> dict[str, Problem]:
     """By task id. `path` is a file, or a folder of Parquet shards."""
     problems: dict[str, Problem] = {}
 
-    def add(row: dict[str, Any]) -> None:
+    def add(row: Row) -> None:
         problem = _problem(row)
-        given = row.get("id", row.get("task_id"))
-        name = digest(problem.question)[:12] if given is None else str(given).strip()
+        name = label_in(row, "id") or label_in(row, "task_id") or digest(problem.question)[:12]
         name = name if name.startswith(problem.source) else f"{problem.source}/{name}"
         if name in problems:
             raise BadInput(f"the task {name!r} is there twice. Remove one, or change its id")
         problems[name] = problem
 
-    for file in _files(path):
+    with opening(path):
+        files = _files(path)
+    for file in files:
         read_rows(file, add, _COLUMNS)
     return dict(interleaved(problems.items(), lambda item: item[1].source))
 
@@ -58,9 +58,9 @@ def _files(path: Path) -> list[Path]:
     )
 
 
-def _problem(row: dict[str, Any]) -> Problem:
+def _problem(row: Row) -> Problem:
     if "test_cases" in row:
-        source = str(row.get("source") or "acecode").strip()
+        source = label_in(row, "source") or "acecode"
         return Problem(source, text_at(row, "question").strip(), _tests(row, "test_cases"))
     if "test_list" in row:
         # The sanitized subset has `prompt` and `test_imports`.
@@ -79,7 +79,7 @@ def _problem(row: dict[str, Any]) -> Problem:
     )
 
 
-def _tests(row: dict[str, Any], key: str) -> tuple[str, ...]:
+def _tests(row: Row, key: str) -> tuple[str, ...]:
     tests = row[key] if isinstance(row[key], list) else []
     if not (tests and all(isinstance(test, str) and test.strip() for test in tests)):
         raise BadInput(f'`{key}` should be a list of statements, such as ["assert f(1) == 2"]')

@@ -3,17 +3,14 @@
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
-
-from pydantic import PositiveFloat
 
 from escalate._environment import Environment, Episode, Task
 from escalate._errors import BadInput
 from escalate._messages import Message, Prompt, digest
 from escalate._single_turn import SingleTurn
 from escalate.envs._replies import answer_text
-from escalate.envs._rows import file_in, read_rows, text_at
-from escalate.envs._worker.pool import Workers, require
+from escalate.envs._rows import Row, file_in, label_in, read_rows, text_at
+from escalate.envs._worker.pool import Seconds, Workers, require
 
 INSTRUCTION = r"Keep your working short, and end with the final answer in \boxed{}."
 
@@ -42,14 +39,12 @@ class Answer:
 class Math(Environment):
     single_turn = True
 
-    def __init__(
-        self, path: Path, instruction: str = INSTRUCTION, seconds: PositiveFloat = 5
-    ) -> None:
+    def __init__(self, path: Path, instruction: str = INSTRUCTION, seconds: Seconds = 5) -> None:
         require("math_verify", "math")
         self._instruction = instruction
         self._problems: dict[str, tuple[str, str]] = {}
         self._first_to_give: dict[str, str] = {}
-        read_rows(file_in(path, ["test"]), self._add, ("unique_id", "problem", "answer"))
+        read_rows(file_in(path, "test"), self._add, ("unique_id", "problem", "answer"))
         self._workers = Workers(Path(__file__).with_name("judge.py"), seconds)
 
     def tasks(self) -> list[Task]:
@@ -72,11 +67,11 @@ class Math(Environment):
         # Without the dollars, math-verify does not read the reference as LaTeX.
         return bool(self._workers.call("matches", f"${answer}$", answer_text(reply)))
 
-    def _add(self, row: dict[str, Any]) -> None:
+    def _add(self, row: Row) -> None:
         problem = text_at(row, "problem").strip()
         is_number = type(row.get("answer")) in (int, float)
         answer = str(row["answer"]) if is_number else text_at(row, "answer").strip()
-        name = str(row.get("unique_id") or digest(problem)[:12]).strip()
+        name = label_in(row, "unique_id") or digest(problem)[:12]
         if name in self._problems:
             raise BadInput(f"the task {name!r} is there twice. Remove one, or change its unique_id")
         if answer.startswith("$") and answer.endswith("$"):

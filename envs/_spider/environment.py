@@ -7,9 +7,6 @@ from collections.abc import Container
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
-
-from pydantic import PositiveFloat
 
 from escalate._environment import Environment, Episode, Task
 from escalate._errors import BadInput
@@ -17,9 +14,9 @@ from escalate._messages import Message, Prompt, digest
 from escalate._single_turn import SingleTurn
 from escalate.envs._order import interleaved
 from escalate.envs._replies import answer_text, fenced
-from escalate.envs._rows import file_in, read_rows, text_at
+from escalate.envs._rows import Row, file_in, read_rows, text_at
 from escalate.envs._spider.databases import find_databases, read_only, schema_of
-from escalate.envs._worker.pool import Workers, require
+from escalate.envs._worker.pool import Seconds, Workers, require
 
 PROMPT = "{schema}\n\nWrite one SQLite query that answers: {question}\nReply with the query only."
 
@@ -45,11 +42,9 @@ class Spider(Environment):
     single_turn = True
     equivalences = ("effect", "parsed")
 
-    def __init__(
-        self, path: Path, keep_distinct: bool = False, seconds: PositiveFloat = 20
-    ) -> None:
+    def __init__(self, path: Path, keep_distinct: bool = False, seconds: Seconds = 20) -> None:
         require("sqlparse", "spider")
-        file = file_in(path, ["dev"])
+        file = file_in(path, "dev")
         asked = read_rows(file, _question, ("db_id", "question", "query"))
         databases = find_databases(file)
         kept = _with_databases(asked, databases, file)
@@ -114,7 +109,7 @@ def query_in(reply: Message) -> str:
     return re.split("`" if is_inline_code else "\n\n|```", text[start.start() :])[0].strip()
 
 
-def _question(row: dict[str, Any]) -> Question:
+def _question(row: Row) -> Question:
     return Question(*(text_at(row, key).strip() for key in ("db_id", "question", "query")))
 
 

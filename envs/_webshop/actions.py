@@ -80,10 +80,6 @@ def read_strict_action(reply: Message) -> ShopAction | None:
 def _from_text(text: str) -> ShopAction | None:
     if thought := _THOUGHT.match(text):
         return ShopAction("think", written=thought[1])
-    return _from_plain(text)
-
-
-def _from_plain(text: str) -> ShopAction | None:
     bare = _BARE.match(text)
     return _checked(bare[1], bare[2]) if bare else None
 

@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from escalate.envs._replies import encodable
 from escalate.envs._webshop.products import Product
 
 _LISTING = np.dtype([("asin", "U10"), ("length", "i8"), ("low", "f8"), ("high", "f8")])
@@ -36,10 +37,8 @@ class Catalogue:
         return Product(*json.loads(fields))
 
     def filed_under(self, column: Literal["category", "query"], value: str) -> tuple[int, ...]:
-        # Model text may hold lone surrogates, which SQLite refuses.
-        value = value.encode(errors="replace").decode()
-        rows = self._rows(f"SELECT number FROM listings WHERE {column} = ? ORDER BY number", value)
-        return tuple(number for (number,) in rows)
+        query = f"SELECT number FROM listings WHERE {column} = ? ORDER BY number"
+        return tuple(number for (number,) in self._rows(query, encodable(value)))
 
     def postings(self, term: str) -> np.ndarray:
         """A row of (product, occurrences) for each product that has `term`."""

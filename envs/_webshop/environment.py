@@ -4,12 +4,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from typing import Literal, get_args
+from typing import Literal
 
 import numpy as np
+from pydantic import PositiveInt
 
 from escalate._environment import Environment, Task
-from escalate._errors import BadInput, suggestion
+from escalate._errors import BadInput
 from escalate._messages import Message, Prompt, text_of
 from escalate.envs._webshop import splits
 from escalate.envs._webshop.actions import ShopAction, read_action, read_strict_action
@@ -21,28 +22,12 @@ from escalate.envs._webshop.original import OriginalBrowser
 from escalate.envs._webshop.pages import read_page
 from escalate.envs._webshop.prompts import Style
 
-GoalKind = Literal["synthetic", "human"]
-Formats = Literal["lenient", "strict"]
-SplitRule = Literal["product", "index"]
-
 _SUBSET_GOALS = 6910
 
 
 class WebShop(Environment):
-    """Shopping by instruction. Give exactly one of `path`, `url` and `factory`.
-
-    Args:
-        path: The folder of the official product files, for the embedded engine.
-        url: The address of AgentGym's WebShop server.
-        factory: `module:name` of a function that returns a new `WebAgentTextEnv`.
-        goals: Which goals the embedded engine sets. The other backends bring their own.
-        seed: Seeds prices and price limits. A server draws its own.
-        max_steps: Replies, valid or not, after which an episode fails. None is no limit.
-        split: By product, or by the original's index ranges. A server allows only "index".
-        prompt: "full" pages, "compact" ones for small models, or full ones with "tools".
-        actions: "strict" reads a bare action as the original does; "lenient" forgives a prefix.
-        goal_count: How many goals the server has, since it does not say.
-    """
+    """Shopping by instruction, on the embedded engine (`path`), AgentGym's server (`url`) or the
+    user's own `WebAgentTextEnv` (`factory`). docs/webshop.md explains each option."""
 
     def __init__(
         self,
@@ -50,12 +35,12 @@ class WebShop(Environment):
         path: Path | None = None,
         url: str | None = None,
         factory: str | None = None,
-        goals: GoalKind = "synthetic",
+        goals: Literal["synthetic", "human"] = "synthetic",
         seed: int = 0,
-        max_steps: int | None = 15,
-        split: SplitRule | None = None,
+        max_steps: PositiveInt | None = 15,
+        split: Literal["product", "index"] | None = None,
         prompt: Style = "full",
-        actions: Formats = "lenient",
+        actions: Literal["lenient", "strict"] = "lenient",
         goal_count: int = _SUBSET_GOALS,
     ) -> None:
         if sum(source is not None for source in (path, url, factory)) != 1:
@@ -65,12 +50,6 @@ class WebShop(Environment):
                 "For example: --set tasks.path=WebShop/data"
             )
         split = split or ("product" if url is None else "index")
-        _check_choice("goals", goals, GoalKind)
-        _check_choice("split", split, SplitRule)
-        _check_choice("prompt", prompt, Style)
-        _check_choice("actions", actions, Formats)
-        if max_steps is not None and max_steps < 1:
-            raise BadInput(f"`max_steps` is {max_steps}. Set it to 1 or more.")
         if path is None and goals != "synthetic":
             raise BadInput("`goals` works only with `path`. Choose them in your own WebShop.")
         if url is None and goal_count != _SUBSET_GOALS:
@@ -126,8 +105,3 @@ class WebShop(Environment):
         shown = (text_of(m) for m in reversed(prompt.messages) if m["role"] != "assistant")
         page = next(filter(None, map(read_page, shown)), None)
         return action if page is None or page.may_offer(action.argument) else None
-
-
-def _check_choice(option: str, value: str, choices: object) -> None:
-    if value not in get_args(choices):
-        raise BadInput(f"`{option}` cannot be {value!r}. {suggestion(value, get_args(choices))}")

@@ -4,6 +4,7 @@ import json
 from typing import Literal
 
 from escalate._messages import Message, Prompt, text_of
+from escalate.envs._replies import encodable
 from escalate.envs._webshop.actions import TOOLS, ShopAction
 from escalate.envs._webshop.backend import Screen
 from escalate.envs._webshop.pages import Limits, lay_out
@@ -96,4 +97,4 @@ class Transcript:
         self._messages.append({"role": "tool", "tool_call_id": call_id, "content": result})
 
     def _say(self, role: str, text: str) -> None:
-        self._messages.append({"role": role, "content": text})
+        self._messages.append({"role": role, "content": encodable(text)})

@@ -11,12 +11,17 @@ from contextlib import suppress
 from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from escalate._errors import Unavailable, needs_extra
 
 MEMORY = 1024**3
 CACHED_CALLS = 50_000
+
+Seconds = Annotated[float, Field(gt=0, le=10**9)]
+"""A limit on CPU time that the system's timer can hold."""
 
 _SERVER = Path(__file__).with_name("serve.py")
 

@@ -4,9 +4,10 @@ import pytest
 from quiz import TOOLS, question
 
 from escalate._errors import BadInput
-from escalate.envs import Prompt, load_environment
+from escalate.envs import Prompt, Task, load_environment
 
 ROWS = [json.dumps({"messages": question(n), "tools": TOOLS}) for n in range(2)]
+REQUIRES_A_LIST = {"name": "f", "parameters": {"required": [["a"]]}}
 CLEAN = "\n".join(ROWS) + "\n"
 
 
@@ -29,8 +30,9 @@ def read(tmp_path, content):
         CLEAN.replace('"role"', '"Role"').replace('"content"', '"Content"'),
         CLEAN.replace(json.dumps(TOOLS), json.dumps([TOOLS[0]["function"]])),
         CLEAN.replace('{"messages"', '{"source": "logs", "id": null, "messages"'),
+        json.dumps([json.loads(row) for row in ROWS], indent=2),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_file_as_users_save_it_gives_the_same_tasks(tmp_path, saved):
     clean = read(tmp_path, CLEAN)
@@ -41,6 +43,12 @@ def test_a_file_as_users_save_it_gives_the_same_tasks(tmp_path, saved):
 def test_a_repeated_prompt_is_one_scenario(tmp_path):
     first, second, third = read(tmp_path, CLEAN + ROWS[0])
     assert first.scenario == third.scenario != second.scenario and first.id != third.id
+
+
+def test_labels_as_pandas_and_macos_save_them(tmp_path):
+    labels = [{"id": 1.0, "scenario": "caf\u00e9"}, {"id": 2, "scenario": "cafe\u0301"}]
+    saved = "\n".join(json.dumps(label | {"messages": question(0)}) for label in labels)
+    assert list(read(tmp_path, saved)) == [Task("1", "café"), Task("2", "café")]
 
 
 def test_a_unicode_line_separator_is_text(tmp_path):
@@ -63,10 +71,13 @@ def test_a_unicode_line_separator_is_text(tmp_path):
         (ROWS[0].replace("easy", "\\ud83d"), "surrogate"),
         (ROWS[0].replace('"easy 0"', "NaN"), "NaN"),
         (ROWS[0].replace('"easy 0"', "[" * 70 + "]" * 70), "nested"),
+        (ROWS[0].replace('"easy 0"', "1e999"), "finite"),
+        (ROWS[0].replace('"content"', '"tool_calls"'), "`tool_calls` should be a list"),
+        (json.dumps({"messages": question(0), "tools": [REQUIRES_A_LIST]}), "list of names"),
         ("[" * 100_000, "cannot be read"),
         ("x" * 2**24, "is over"),
     ],
-    ids=range(14),
+    ids=range(17),
 )
 def test_a_bad_line_is_named(tmp_path, line, words):
     with pytest.raises(BadInput, match=f"line 4: .*{words}"):

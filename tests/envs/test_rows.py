@@ -1,13 +1,15 @@
 import gzip
 import json
+import os
+from pathlib import Path
 
 import pyarrow
 import pytest
 from pyarrow import parquet
 
 from escalate._errors import BadInput
-from escalate.envs import _rows
-from escalate.envs._rows import read_json_lines, read_rows, text_at
+from escalate.envs import _rows, load_environment
+from escalate.envs._rows import read_rows, text_at
 
 ROWS = [{"Name": "é"}, {"Name": "b"}]
 LINES = "".join(json.dumps(row) + "\n" for row in ROWS).encode()
@@ -49,15 +51,22 @@ def test_every_form_gives_the_same_rows(tmp_path, file, content):
         ("a.jsonl", gzip.compress(LINES), "Unpack it"),
         ("a.json", ARRAY[:-1], "not a valid JSON array"),
         ("a.json", b"[" * 100_000, "not a valid JSON array"),
-        ("a.json", b"[]", "has no rows"),
+        ("a.json", b"\n\n[{},\n]", "line 4 column 1"),
+        ("a.json", b'[{"name": 1e999}]', "1e999 is not a finite number"),
+        ("a.json", b"[]", "is empty"),
         ("a.json", b'[{"name": "a"}, 3]', "row 2: each row should be"),
         ("a.json", b'[{"name": "\\ud83d"}]', "row 1: .*surrogate"),
         ("a.json", b'[{"title": "a"}]', r"row 1: `name` is missing \(the row has title\)"),
         ("a.parquet", b"version https://git-lfs", "Git LFS"),
         ("a.parquet", as_parquet([{"title": "a"}]), "`name` is missing"),
         ("a.parquet", as_parquet([{"name": 3}]), "should be text"),
+        (
+            "a.parquet",
+            as_parquet([{"name": pyarrow.scalar(2**62, "timestamp[ms]")}]),
+            "Cannot read",
+        ),
     ],
-    ids=range(12),
+    ids=range(15),
 )
 def test_a_bad_file_is_explained(tmp_path, file, content, words):
     with pytest.raises(BadInput, match=words):
@@ -81,6 +90,28 @@ def test_limits_hold_after_decompression(tmp_path, monkeypatch, limit, file, con
         names(tmp_path, file, content)
 
 
-def test_json_lines_alone_may_be_gzipped(tmp_path):
-    (tmp_path / "a.gz").write_bytes(gzip.compress(LINES))
-    assert read_json_lines(tmp_path / "a.gz", dict) == [{"name": "é"}, {"name": "b"}]
+@pytest.mark.parametrize("content", [LINES, ARRAY])
+def test_rows_may_come_down_a_pipe(content):
+    source, sink = os.pipe()
+    os.write(sink, content)
+    os.close(sink)
+    with os.fdopen(source):
+        assert read_rows(Path(f"/dev/fd/{source}"), dict) == [{"name": "é"}, {"name": "b"}]
+
+
+@pytest.mark.parametrize("row", [b'{"name": "a", "NAME": "b"}', b'{"NAME": "b", "name": "a"}'])
+def test_a_key_in_another_case_does_not_replace_the_right_one(tmp_path, row):
+    assert names(tmp_path, "a.jsonl", row) == ["a"]
+
+
+@pytest.mark.parametrize("name", ["math", "spider", "acecode", "jsonl"])
+def test_a_path_that_the_system_refuses_is_explained(tmp_path, name):
+    options = {"sandbox": "none"} if name == "acecode" else {}
+    with pytest.raises(BadInput, match="Check the path"):
+        load_environment(name, path=tmp_path / ("x" * 300), **options)
+
+
+@pytest.mark.parametrize("name", ["math", "spider", "acecode"])
+def test_a_time_limit_that_no_timer_holds_is_refused(tmp_path, name):
+    with pytest.raises(BadInput, match=r"tasks\.seconds: it should be less"):
+        load_environment(name, path=tmp_path, seconds=10**12)

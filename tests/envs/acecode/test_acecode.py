@@ -76,6 +76,23 @@ def test_the_call_is_found_in_every_published_test(test_data):
 
 
 @pytest.mark.parametrize(
+    "odd",
+    ["assert f(1) == 1" + " + 1" * 600, "assert f(0x" + "f" * 5000 + ")", "-" * 50_000 + "1"],
+    ids=range(3),
+)
+def test_a_test_that_cannot_be_rewritten_is_left_out_of_the_comparison(odd):
+    assert calls_of([odd, "assert f(2) == 4"]) == calls_of(["assert f(2) == 4"])
+
+
+def test_nested_calls_do_not_double_the_time_at_each_level():
+    assert calls_of(["assert " + "abs(" * 60 + "f(1) - 2" + ")" * 60]).example == "f(1)"
+
+
+def test_an_id_that_pandas_saved_as_a_float(tmp_path):
+    assert load(tmp_path, MBPP | {"id": None, "task_id": 2.0}).tasks()[0].id == "mbpp/2"
+
+
+@pytest.mark.parametrize(
     "form",
     [
         "assert f(1) == {}",

@@ -12,6 +12,7 @@ from escalate._actions import same_action
 from escalate._environment import Outcome, Task
 from escalate._errors import BadInput
 from escalate._messages import as_message
+from escalate.envs import load_environment
 from escalate.envs._bfcl.multi_turn import CATEGORIES, BfclMultiTurn
 from escalate.envs._bfcl.wheel import official
 
@@ -46,15 +47,15 @@ def test_categories_and_ids_pick_tasks():
     ("options", "advice"),
     [
         ({"categories": ["multi_turn_bse"]}, "Did you mean 'multi_turn_base'"),
-        ({"categories": "multi_turn_base"}, "as a list"),
+        ({"categories": "multi_turn_base"}, "tasks.categories: it should be a list"),
         ({"categories": []}, "as a list"),
-        ({"mode": "prompting"}, "Did you mean 'prompt'"),
+        ({"mode": "prompting"}, "'function_calling' or 'prompt'"),
         ({"ids": ["multi_turn_base_200"]}, "such as 'multi_turn_base_0'"),
     ],
 )
 def test_bad_options_say_what_to_do(options, advice):
     with pytest.raises(BadInput, match=advice):
-        BfclMultiTurn(**options)
+        load_environment("bfcl", **options)
 
 
 def test_only_the_closing_reply_may_be_missing(environment):

@@ -33,6 +33,16 @@ def test_verdicts(task, reply, success):
     assert (episode.prompt(), episode.outcome().success) == (None, success)
 
 
+def test_a_number_that_no_float_holds_is_wrong():
+    environment = load_environment("bfcl_single_turn")
+    for task in environment.tasks():
+        episode = environment.start(task)
+        function = episode.prompt().tools[0]["function"]
+        arguments = dict.fromkeys(function["parameters"]["required"], 10**400)
+        episode.step({"function_call": {"name": function["name"], "arguments": arguments}})
+        assert not episode.outcome().success
+
+
 def test_every_task_has_a_prompt_that_a_chat_api_accepts():
     assert len(load_environment("bfcl_single_turn").tasks()) == 400
     environment = load_environment("bfcl_single_turn", categories=CATEGORIES)

@@ -9,7 +9,7 @@ from webshop_tiny import KETTLE, LAMP, TEAPOT, play, task_asking
 
 from escalate._errors import BadInput, Unavailable
 from escalate._messages import as_message
-from escalate.envs import Outcome, Task
+from escalate.envs import Outcome, Task, load_environment
 from escalate.envs._webshop import indexing, nouns
 from escalate.envs._webshop.environment import WebShop
 from escalate.envs._webshop.products import find_files
@@ -148,8 +148,8 @@ def test_a_missing_file_is_named(folder, name):
     [
         ({"path": None}, "exactly one"),
         ({"url": "http://127.0.0.1:1"}, "exactly one"),
-        ({"prompt": "compat"}, "Did you mean 'compact'"),
-        ({"max_steps": 0}, "1 or more"),
+        ({"prompt": "compat"}, "'full', 'compact' or 'tools'"),
+        ({"max_steps": 0}, "greater than 0"),
         ({"split": "index"}, "Set `split` to 'product'"),
         ({"goal_count": 5}, "only with `url`"),
         ({"path": None, "url": "localhost:36001"}, "should look like"),
@@ -159,7 +159,7 @@ def test_a_missing_file_is_named(folder, name):
 )
 def test_bad_options(folder, options, advice):
     with pytest.raises(BadInput, match=advice):
-        WebShop(**{"path": folder, **options})
+        load_environment("webshop", **{"path": folder, **options})
 
 
 @pytest.mark.parametrize("task", ["25", "-1", "one"])

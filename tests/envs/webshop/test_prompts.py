@@ -41,6 +41,11 @@ def test_the_history_holds_actions_and_choices(shop, kettle):
     ]
 
 
+@pytest.mark.parametrize("reply", ["\ud83d", "search[mug \ud83d]"])
+def test_half_a_surrogate_pair_does_not_reach_the_next_request(shop, reply):
+    assert play(shop, 0, reply).prompt().messages[-2]["content"] == reply.replace("\ud83d", "?")
+
+
 def test_tool_calls_are_answered_by_id(folder):
     prompt = play(WebShop(path=folder, prompt="tools"), 0, "search[mug]").prompt()
     [call], answer = prompt.messages[-2]["tool_calls"], prompt.messages[-1]
