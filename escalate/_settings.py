@@ -10,8 +10,12 @@ from escalate._imports import names_code
 
 def checked_url(url: str) -> str:
     """An endpoint's base URL, without its last slash."""
-    parts = urlsplit(url.strip())
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+    try:
+        parts = urlsplit(url.strip())
+        is_usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:  # Its words would repeat the text, which may hold a key.
+        is_usable = False
+    if not is_usable:
         raise ValueError("it should be a base URL, such as http://localhost:8000/v1")
     if parts.username or parts.password or parts.query:
         raise ValueError("it should hold no login or query; keys come from the environment")

@@ -81,7 +81,7 @@ ROWS = {
 # A malformed URL is described in urllib's words, after its key.
 _ADVICE = re.compile(
     r"should|needs|takes|Did you mean|Choose|Check|Fetch|Give|give|Put|Remove|Save|save|Set|set "
-    r"|Add|End|Use|leave|write|go in|Its first|url: "
+    r"|Add|End|Use|leave|write|go in|Its first"
 )
 
 

@@ -4,8 +4,10 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import time
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from importlib.util import find_spec
@@ -16,7 +18,7 @@ import pytest
 from commands import escalate
 from proxies import free_port
 from quiz import TOOLS
-from tiny_models import SMALL, cosine
+from tiny_models import SMALL, cosine, stock_features, stock_model
 
 from escalate import EscalationPolicy
 from escalate._completion import Completion
@@ -126,6 +128,81 @@ def test_pooled_states_agree_with_the_generation_pass_and_the_encoder(urls):
         (pooling.read(prompt, sampled), pooling.read(prompt, text_only)),
     ]:
         assert min(map(cosine, [a.prompt, *a.replies], [b.prompt, *b.replies])) > 0.999
+
+
+def test_the_plugin_s_states_are_those_of_transformers(urls):
+    """For several samples, cached prefixes, stop texts and requests that share a batch."""
+    weak = ModelSettings(model=SMALL, url=urls["weak"], max_tokens=20, logprobs=True)
+    plugin = open_features(FeatureSettings(plugin=True), weak)
+    opening = [{"role": "system", "content": "You are brief, exact and polite. " * 40}]
+    asked = ["Name a colour.", "Count to nine.", "What is rain?"]
+    prompts = [Prompt([*opening, {"role": "user", "content": text}]) for text in asked]
+
+    def sample(prompt, n=3, body=(), **settings):
+        settings["extra_body"] = {"hidden_states": True, **dict(body)}
+        return prompt, open_model(weak.model_copy(update=settings), "weak").sample(prompt, n, 5)
+
+    samples = [sample(prompts[0], n=1)]
+    with ThreadPoolExecutor() as pool:
+        together = [pool.submit(sample, prompt) for prompt in prompts]
+        together += [pool.submit(sample, prompts[1], stop=[" "])]
+        together += [pool.submit(sample, prompts[2], body={"top_k": 5})]
+        samples += [future.result() for future in together]
+
+    stock = stock_model(SMALL)
+    for prompt, completion in samples:
+        assert "vectors" in completion.hidden_states
+        read_again = plugin.read(prompt, replace(completion, hidden_states=None))
+        for row, reply in enumerate(completion.replies):
+            h_p, h_py = stock_features(stock, LAYER, completion.prompt_token_ids, reply.token_ids)
+            for features in plugin.read(prompt, completion), read_again:
+                assert cosine(features.prompt, h_p) > 0.999
+                assert cosine(features.replies[row], h_py if reply.token_ids[1:] else h_p) > 0.999
+
+    create = openai.OpenAI(base_url=urls["weak"], api_key="none").chat.completions.create
+    unasked = create(model=SMALL, messages=prompts[0].messages, max_tokens=1)
+    assert unasked.usage.prompt_tokens_details.cached_tokens > 0
+    assert "hidden_states" not in unasked.model_extra
+
+
+def test_the_plugin_leaves_sampling_as_it_was(urls):
+    create = openai.OpenAI(base_url=urls["weak"], api_key="none").chat.completions.create
+
+    def texts(**fields):
+        messages = [{"role": "user", "content": "Repeat after me: one, two, three, four."}]
+        reply = create(model=SMALL, messages=messages, max_tokens=12, seed=1, **fields)
+        return {choice.message.content for choice in reply.choices}
+
+    assert len(texts(n=6, temperature=1.5)) > 3
+    assert texts(n=6, temperature=0.01) == texts(temperature=0)
+    assert texts(n=6, temperature=1.5, extra_body={"top_k": 1}) == texts(temperature=0)
+
+
+def test_a_server_without_the_plugin_or_at_another_layer_is_refused(urls):
+    def spec(model, url, **features):
+        settings = FeatureSettings(plugin=True, **features)
+        return open_features(settings, ModelSettings(model=model, url=url)).spec
+
+    assert spec(SMALL, urls["weak"], layer=0.5).layer == str(LAYER)
+    with pytest.raises(RouterMismatch, match="layer 15, not last"):
+        spec(SMALL, urls["weak"], layer="last")
+    with pytest.raises(ValueError, match="escalate vllm-flags"):
+        spec(LARGER, urls["strong"])
+
+
+def test_an_unchanged_agent_goes_from_collect_mode_to_a_routed_share(urls, tmp_path):
+    script = Path(__file__).parents[1] / "examples/own_traffic.sh"
+    command = [script, urls["weak"], urls["strong"], tmp_path, "6", str(free_port())]
+    path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    output = subprocess.check_output(command, env=os.environ | path, text=True, timeout=900)
+    metrics = [line.split() for line in output.splitlines() if line.startswith("escalate_")]
+
+    def total(word):
+        return sum(float(value) for name, value in metrics if word in name)
+
+    assert (total("steps_total"), total("fallbacks")) == (12, 0)
+    assert total("share_escalated") == pytest.approx(total('"strong"') / 12)
+    assert "plugin = true" in (tmp_path / "job.toml").read_text()
 
 
 def test_real_errors_are_put_plainly(urls):

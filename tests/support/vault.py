@@ -3,6 +3,8 @@
 Four halls lead to the door. Behind it are ten rooms, two of them traps that the weak model fails.
 """
 
+import os
+from pathlib import Path
 from random import Random
 
 from escalate.envs import Environment, Episode, Outcome, Prompt, Task
@@ -46,6 +48,17 @@ class Vault(Environment):
 
     def start(self, task):
         return Walk(task.id)
+
+
+class Watched(Vault):
+    """Each process that plays an episode leaves its id in the folder `path`."""
+
+    def __init__(self, count: int, path: str):
+        self.count, self.folder = count, Path(path)
+
+    def start(self, task):
+        (self.folder / f"{os.getpid()}.pid").touch()
+        return super().start(task)
 
 
 def weak(messages, tools):
