@@ -29,7 +29,7 @@ def server_flags(layer: int) -> list[str]:
     return [
         *("--speculative-config", json.dumps(extraction, separators=(",", ":"))),
         *("--kv-transfer-config", json.dumps(connector, separators=(",", ":"))),
-        *("--scheduler-cls", f"{__name__}.scheduler.scheduler"),
+        *("--scheduler-cls", f"{__name__}.guesses.scheduler"),
         *("--worker-extension-cls", f"{__name__}.worker.Pooling"),
         *("--middleware", f"{__name__}.middleware.WithStates"),
     ]

@@ -20,6 +20,8 @@ from vllm.distributed.parallel_state import get_tensor_model_parallel_rank
 from vllm.model_executor.models.extract_hidden_states import CacheOnlyAttentionLayer
 from vllm.v1.kv_cache_interface import HiddenStateCacheSpec
 
+from escalate._vllm.guesses import sample_plainly
+
 UNCLAIMED_SECONDS = 600
 """A request's first sample may end this long before its last."""
 
@@ -87,6 +89,7 @@ class StatesConnector(base.KVConnectorBase_V1, base.SupportsHMA):  # type: ignor
     # In a worker.
 
     def register_kv_caches(self, kv_caches: dict[str, torch.Tensor]) -> None:
+        sample_plainly()
         [name] = get_layers_from_vllm_config(
             self._vllm_config, CacheOnlyAttentionLayer, list(kv_caches)
         )

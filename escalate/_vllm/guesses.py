@@ -27,3 +27,12 @@ def scheduler(**arguments: Any) -> Any:
         return _WithoutGuesses(**arguments)
     is_async = arguments["vllm_config"].scheduler_config.async_scheduling
     return (AsyncScheduler if is_async else Scheduler)(**arguments)
+
+
+def sample_plainly() -> None:
+    """In a worker. The sampler that checks guesses fails on `top_k` even when it has none."""
+    if current_platform.is_cpu():
+        from vllm.v1.worker.cpu_model_runner import CPUModelRunner
+
+        usual = CPUModelRunner._sample
+        CPUModelRunner._sample = lambda runner, logits, guesses: usual(runner, logits, None)
