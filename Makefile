@@ -4,7 +4,7 @@ TORCH := torch==2.13.0
 # Plain pip takes a CUDA build of several GB on Linux, so that is the last resort.
 CPU_INDEX := https://download.pytorch.org/whl/cpu
 
-.PHONY: demo test check setup tagger
+.PHONY: demo test check bench setup tagger
 
 demo: setup
 	$(BIN)/escalate run quickstart --out runs/quickstart
@@ -17,6 +17,17 @@ check: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Only the rows go to standard output.
+bench:
+	@$(MAKE) -s setup .venv/peers/installed >&2
+	@$(BIN)/python benchmarks/speed $(ONLY)
+
+# Apart from ours, since LiteLLM pins many packages that we share.
+.venv/peers/installed: | .venv/installed
+	$(PYTHON) -m venv .venv/peers
+	.venv/peers/bin/pip install -q 'litellm[proxy]==1.108.22' nemo-switchyard==0.3.0
+	touch $@
 
 setup: .venv/installed
 

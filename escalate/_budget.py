@@ -47,6 +47,7 @@ class Pacer:
         """The greatest distance between the latest scores' distribution and calibration's."""
         self._cap, self._burst = cap, burst
         self._credit = burst / 2 if budget else 0.0
+        self._swing = FEEDBACK * min(budget, 1 - budget)
         self._calibration = None if calibration is None else np.sort(calibration)
         self._quantiles = _Quantiles(self._seed()) if adapt and budget else None
         self._unchecked: list[float] = []
@@ -82,14 +83,15 @@ class Pacer:
         return self._credit + self.budget >= 1
 
     def _book(self, strong: bool) -> None:
-        self._credit = max(min(self._credit + self.budget - strong, self._burst), -self._burst)
+        credit = self._credit + self.budget - strong
+        self._credit = credit if abs(credit) < self._burst else math.copysign(self._burst, credit)
 
     def _learn(self, score: float) -> None:
         if self._quantiles:
             self._quantiles.add(score)
             saved = 2 * self._credit / self._burst - 1
-            share = self.budget + FEEDBACK * saved * min(self.budget, 1 - self.budget)
-            self.tau = max(self._quantiles.exceeded_by(share), 0.0)
+            tau = self._quantiles.exceeded_by(self.budget + saved * self._swing)
+            self.tau = tau if tau > 0 else 0.0
         self._unchecked.append(score)
         if len(self._unchecked) == WINDOW:
             self._check_drift(np.sort(self._unchecked))
@@ -133,5 +135,5 @@ class _Quantiles:
             del self._ranked[bisect.bisect_left(self._ranked, self._by_age.popleft())]
 
     def exceeded_by(self, share: float) -> float:
-        above = int(max(share, 0) * len(self._ranked))
+        above = int(share * len(self._ranked)) if share > 0 else 0
         return self._ranked[-1 - above] if above < len(self._ranked) else -math.inf

@@ -54,8 +54,9 @@ class Judge:
         """That of the first weak reply."""
         if weak.model and self.weak_names:
             require_model(weak.model, self.weak_names)
-        features = weak.features or self._read(prompt, replace(weak, replies=weak.replies[:1]))
-        return self.scorer.score(parts_of(prompt, weak.replies[:1], features, self.scorer.inputs))
+        first = weak.replies[:1]
+        features = weak.features or self._read(prompt, replace(weak, replies=first))
+        return self.scorer.score(parts_of(prompt, first, features, self.scorer.inputs))
 
     def has_features(self, weak: Completion) -> bool:
         """Whether they came with the reply, so that scoring it waits for nothing."""

@@ -41,25 +41,25 @@ class ProbabilityProbe:
 
     def predict(self, features: ArrayLike) -> Floats:
         """A probability for each vector along the last axis."""
-        logits = self._logits(np.asarray(features))
-        if not np.isfinite(logits).all():
+        if (x := np.asarray(features)).shape[-1:] != self.weights.shape:
+            raise self._other_width(x)
+        if not np.isfinite(logits := x @ self.weights + self.bias).all():
             raise ValueError(_NOT_FINITE)
         return sigmoid(logits)
 
     def _predict_one(self, vector: Floats) -> float:
         """The same for one vector, in a third of the time."""
-        if not math.isfinite(logit := float(self._logits(vector))):
+        if len(vector) != len(self.weights):
+            raise self._other_width(vector)
+        if not math.isfinite(logit := float(vector.dot(self.weights)) + self.bias):
             raise ValueError(_NOT_FINITE)
         return 0.5 + 0.5 * math.tanh(logit / 2)
 
-    def _logits(self, x: Floats) -> Floats:
-        if x.shape[-1:] != self.weights.shape:
-            raise RouterMismatch(
-                f"The probe reads vectors of width {len(self.weights)}, and got shape {x.shape}. "
-                "Give it features from the model that it was fitted on."
-            )
-        logits: Floats = x @ self.weights + self.bias
-        return logits
+    def _other_width(self, x: Floats) -> RouterMismatch:
+        return RouterMismatch(
+            f"The probe reads vectors of width {len(self.weights)}, and got shape {x.shape}. "
+            "Give it features from the model that it was fitted on."
+        )
 
 
 def fit_probe(

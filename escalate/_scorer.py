@@ -34,7 +34,7 @@ def parts_of(
         parts["blend"] = features.blend
     if features.confidence is not None:
         parts["confidence"] = np.log1p(features.confidence)
-    if all(reply.confidence for reply in replies):
+    if "logprobs" in wanted and all(reply.confidence for reply in replies):
         parts["logprobs"] = np.log1p(np.array([r.confidence for r in replies], dtype=np.float32))
     return parts
 

@@ -1,0 +1,51 @@
+"""Decisions a second from ready features, with tau adapting and the cap on."""
+
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+from common import WIDTH, Row, rate
+
+from escalate import DisagreementRouter, ProbabilityProbe
+from escalate._budget import Pacer
+from escalate._completion import Completion, Features, Reply
+from escalate._decision import Decider
+from escalate._judge import Judge
+from escalate._messages import Prompt
+from escalate._scorer import Scorer
+
+
+def measure(folder: Path) -> Iterator[Row]:
+    generator = np.random.default_rng(0)
+    w_d, w_g = generator.normal(size=(2, WIDTH)) / WIDTH**0.5
+    states = generator.normal(size=(64, 2, WIDTH)).astype(np.float32)
+    router = DisagreementRouter(ProbabilityProbe(w_d, 0.1), ProbabilityProbe(w_g, -0.1))
+    scores = router.scores(states[:, 0], states[:, 1])
+    tau, unused = float(np.quantile(scores, 0.8)), cast(Any, None)
+    decider = Decider(Judge(Scorer(router), unused, unused), Pacer(0.2, tau, scores, True, True))
+    prompt, pairs = Prompt([]), [tuple(pair) for pair in states]
+    replies = [Completion([Reply({})], features=Features(p, y[None])) for p, y in pairs]
+    assert np.allclose(
+        [decider.decide(prompt, reply).score for reply in replies], scores, atol=1e-6
+    )
+
+    def ours() -> object:
+        return [decider.decide(prompt, reply) for reply in replies]
+
+    def bare() -> object:
+        return [
+            1 / (1 + np.exp(-(y @ w_d + 0.1))) - 1 / (1 + np.exp(-(p @ w_g - 0.1))) > tau
+            for p, y in pairs
+        ]
+
+    rounds = [[_seconds(ours), _seconds(bare)] for _ in range(21)]
+    yield rate("decision", *(200 * len(states) / np.median(rounds, axis=0)))
+
+
+def _seconds(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    for _ in range(200):
+        work()
+    return time.perf_counter() - started
