@@ -37,7 +37,7 @@ def text_cues(prompt: Prompt, replies: Sequence[Reply]) -> list[list[float]]:
     of_prompt = [
         math.log1p(len(shown)),
         math.log1p(said.count("\n")),
-        _share([character.isdigit() for character in said[-5 * _WINDOW :]]),
+        _share([*map(str.isdigit, said[-5 * _WINDOW :])]),
     ]
     return [
         of_prompt
@@ -61,12 +61,18 @@ def _shape(text: str) -> list[float]:
 
 def _copying(text: str, prompt: str, words: set[str]) -> list[float]:
     ends = text if len(text) <= 2 * _WINDOW else text[:_WINDOW] + text[-_WINDOW:]
-    pieces = [{ends[i : i + n] for i in range(max(len(ends) - n, 0) + 1)} for n in (2, 4, 8)]
-    return [
-        float(text in prompt),
-        _share([word in words for word in _WORD.findall(text)]),
-        *(_share([piece in prompt for piece in group]) for group in pieces),
-    ]
+    cues = [float(text in prompt), _share([word in words for word in _WORD.findall(text)])]
+    absent: set[str] = set()
+    for n in 2, 4, 8:
+        pieces = {ends[i : i + n] for i in range(max(len(ends) - n, 0) + 1)}
+        # Only a piece that is absent costs a search of the whole prompt, and its halves may tell.
+        absent = {
+            piece
+            for piece in pieces
+            if piece[: n // 2] in absent or piece[n // 2 :] in absent or piece not in prompt
+        }
+        cues.append((len(pieces) - len(absent)) / len(pieces))
+    return cues
 
 
 def _calls(reply: Reply, prompt: Prompt, said: str) -> list[float]:

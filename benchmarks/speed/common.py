@@ -55,7 +55,7 @@ def server(command: Sequence[object], variables: Mapping[str, str] = {}) -> Iter
     def answers() -> bool:
         assert process.poll() is None, f"{words[0]} has ended."
         with suppress(httpx2.TransportError):
-            return bool(httpx2.get(f"http://127.0.0.1:{port}/v1/models"))
+            return bool(httpx2.get(f"http://127.0.0.1:{port}/"))
         return False
 
     try:

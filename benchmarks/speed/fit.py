@@ -35,7 +35,7 @@ def measure(folder: Path) -> Iterator[Row]:
 
     # The peer is stopped as soon as it is as good, which it could not know by itself.
     warnings.simplefilter("ignore")
-    for iterations in (round(4 * 1.3**step) for step in range(20)):
+    for iterations in range(5, 200, 2):
         started = time.perf_counter()
         scaler = StandardScaler()
         model = LogisticRegression(C=1 / (PENALTY * ROWS), max_iter=iterations, tol=1e-7)

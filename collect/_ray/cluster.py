@@ -4,6 +4,7 @@ import logging
 import math
 import sys
 import threading
+import uuid
 from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
@@ -84,8 +85,11 @@ class Cluster:
         # Every episode may be waiting at the cap, while others settle.
         threads = 2 * count * each + count
         keepers: Any = ray.remote(num_cpus=0, max_concurrency=threads, scheduling_strategy=here)
-        self._keeper = keepers(Keeper).remote(
-            run.folder.resolve(), settings.max_strong_tokens, run.sampler.cap.spent
+        name = f"escalate-keeper-{uuid.uuid4().hex}"
+        self._keeper = (
+            keepers(Keeper)
+            .options(name=name)
+            .remote(run.folder.resolve(), settings.max_strong_tokens, run.sampler.cap.spent)
         )
         # Episodes wait for endpoints, so a worker claims no core, and any machine can take it over.
         workers: Any = ray.remote(
@@ -100,8 +104,7 @@ class Cluster:
             tasks = job.tasks.model_copy(update={"path": str(Path(job.tasks.path).resolve())})
             job = job.model_copy(update={"tasks": tasks})
         started = [
-            workers(Worker).remote(number, self._keeper, job, self._load, paths)
-            for number in range(count)
+            workers(Worker).remote(number, name, job, self._load, paths) for number in range(count)
         ]
         for worker in started * each:
             self._places.put(worker)

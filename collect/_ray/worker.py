@@ -4,7 +4,9 @@ import sys
 import threading
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
+
+import ray
 
 from escalate._environment import Loader, Recording, Task
 from escalate._errors import GaveUp, RequestFailed
@@ -20,9 +22,12 @@ from escalate.collect._store import Store
 
 
 class Worker:
-    def __init__(self, number: int, keeper: Any, job: Job, load: Loader, paths: list[str]) -> None:
+    def __init__(
+        self, number: int, keeper_name: str, job: Job, load: Loader, paths: list[str]
+    ) -> None:
         sys.path += [path for path in paths if path not in sys.path]
         self._job, self._load = job, load
+        keeper = ray.get_actor(keeper_name)
         self._store, self._cap = cast(Store, RemoteStore(keeper)), RemoteCap(keeper, number)
         self._opened: Run | None = None
         self._opening = threading.Lock()
