@@ -4,15 +4,13 @@ import math
 from collections.abc import Sequence
 from itertools import product
 
-from escalate._completion import Completion, Reply
+from escalate._completion import CHARACTERS_PER_TOKEN, Completion, Reply
 from escalate._environment import Recording, Task
 from escalate._errors import BadInput
 from escalate._messages import Message, text_of
 from escalate.collect._job import SIDES, Job, Side
 from escalate.collect._state import State
 from escalate.collect._store import Store
-
-CHARACTERS_PER_TOKEN = 4
 
 
 def replay(recording: Recording, state: State, side: Side, first: int, n: int) -> Completion:

@@ -42,8 +42,8 @@ def strong_share(episodes: Sequence[Played]) -> float:
 
 
 @dataclass(frozen=True)
-class Trial:
-    """What one threshold did on the validation tasks."""
+class Threshold:
+    """What one tau did on the validation tasks."""
 
     tau: float
     share: float
@@ -61,7 +61,7 @@ def calibrate_in_closed_loop(
 
     failures: dict[str, Failure] = {}
 
-    def try_out(tau: float) -> Trial:
+    def try_out(tau: float) -> Threshold:
         scores: list[float] = []
 
         def rule(turn: Turn) -> bool:
@@ -81,7 +81,7 @@ def calibrate_in_closed_loop(
                 failures[episode.task.id] = Failure(episode.task.id, f"calibrating {signal}", error)
         if not scores:
             raise BadInput(f"Every validation episode failed: {episodes[0].failure}")
-        return Trial(tau, strong_share(episodes), scores)
+        return Threshold(tau, strong_share(episodes), scores)
 
     trials = [try_out(NEVER)]
     thresholds = {0.0: max(max(trials[0].scores), 0.0), 1.0: 0.0}
@@ -96,7 +96,7 @@ def calibrate_in_closed_loop(
     return dict(sorted(thresholds.items())), list(failures.values())
 
 
-def _next_candidate(trials: list[Trial], budget: float) -> float | None:
+def _next_candidate(trials: list[Threshold], budget: float) -> float | None:
     """A threshold between the tried ones that bracket the budget, or None if none would help."""
     under = min((trial for trial in trials if trial.share <= budget), key=lambda trial: trial.tau)
     if budget - under.share <= TOLERANCE or under.tau == 0:

@@ -25,6 +25,10 @@ class Vectors(Protocol):
         """A copy of these states' vectors."""
 
 
+CHARACTERS_PER_TOKEN = 4
+"""A guess, for text that no server has counted."""
+
+
 @dataclass(frozen=True)
 class Reply:
     """One raw sample. `token_ids` ends with the token that stopped it, which has no state."""
@@ -141,4 +145,4 @@ def _reply(choice: dict[str, Any], length: int | None, max_tokens: int | None) -
 
 def _guess_tokens(value: object) -> int:
     """Where no usage is reported, a cap on tokens must still come to an end."""
-    return len(json.dumps(value, default=str)) // 4
+    return len(json.dumps(value, default=str)) // CHARACTERS_PER_TOKEN

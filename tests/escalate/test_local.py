@@ -90,6 +90,23 @@ def test_a_shared_prefix_and_a_prompt_with_many_samples_are_read_once(tmp_path):
     assert read[0] == first.prompt_tokens and sum(read[1:]) < 12
 
 
+@pytest.mark.parametrize("generates", [True, False])
+def test_a_step_of_an_episode_reads_only_what_is_new(tmp_path, exact, generates):
+    name = save_tiny_model(tmp_path)
+    model, read = open_local(ModelSettings(model=name, max_tokens=1), 2, generates=generates), []
+    reply = Reply({"role": "assistant", "content": "I will look. " * 20})
+    before = ask("A long page. " * 40)
+    model.read(before, Completion([reply]))
+    embedding = loading.load(name, 48).engine._model.get_input_embeddings()
+    embedding.register_forward_hook(lambda module, ids, output: read.append(ids[0].numel()))
+    after = Prompt([*before.messages, reply.message, {"role": "user", "content": "Go on."}])
+    cached = model.read(after, Completion([Reply({"role": "assistant", "content": "Done."})]))
+    assert sum(read) < 20
+    loading.load.cache_clear()
+    afresh = open_local(ModelSettings(model=name), 2).read(after, Completion([reply]))
+    assert cached.prompt == pytest.approx(afresh.prompt, abs=2e-3)
+
+
 def test_replies_that_open_alike_share_their_tokens_and_keep_their_own_states(tmp_path, exact):
     name = save_tiny_model(tmp_path)
     model, read = open_local(ModelSettings(model=name), layer=2), []

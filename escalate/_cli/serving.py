@@ -1,43 +1,21 @@
-"""The command line: the one place where environments meet collection."""
+"""The commands that start the proxy, and the server behind it."""
 
-import json
 import logging
-import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from escalate._budget import BURST
-from escalate._errors import BadInput, EscalateError, needs_extra
+from escalate._cli.shared import Overrides, plain_errors
+from escalate._errors import BadInput, needs_extra
 from escalate._imports import import_named, names_code
 from escalate._vllm import server_flags
 
 if TYPE_CHECKING:
     from escalate.collect import Collector
 
-app = typer.Typer(
-    help="Learn where a weak model's agent should call the strong one.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
-
-JobName = Annotated[
-    str | None,
-    typer.Argument(
-        metavar="JOB",
-        help="A TOML file, or quickstart, bfcl, webshop or recorded. After collect mode, none.",
-    ),
-]
-Folder = Annotated[Path, typer.Option("--out", metavar="DIR", help="The run's folder.")]
-Overrides = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. No value: its default."),
-]
 ModelName = Annotated[str | None, typer.Option(help="The default is the one that it lists.")]
 Seconds = Annotated[float | None, typer.Option(metavar="SECONDS", help="How long to wait for it.")]
 Price = Annotated[
@@ -46,47 +24,6 @@ Price = Annotated[
 ]
 
 
-@app.command()
-def run(out: Folder, job: JobName = None, overrides: Overrides = None) -> None:
-    """Collect, fit, calibrate and evaluate. The same command resumes."""
-    _run_stages(job, out, overrides, "collect", "fit", "eval")
-
-
-@app.command()
-def collect(out: Folder, job: JobName = None, overrides: Overrides = None) -> None:
-    """Sample both models, and store their replies."""
-    _run_stages(job, out, overrides, "collect")
-
-
-@app.command()
-def fit(out: Folder, job: JobName = None, overrides: Overrides = None) -> None:
-    """Fit and calibrate the router on what is stored."""
-    _run_stages(job, out, overrides, "fit")
-
-
-@app.command("eval")
-def evaluate(out: Folder, job: JobName = None, overrides: Overrides = None) -> None:
-    """Test the router, and write the report."""
-    _run_stages(job, out, overrides, "eval")
-
-
-@app.command()
-def replay(
-    env: Annotated[str, typer.Argument(metavar="ENV", help="bfcl or webshop.")],
-    actions: Annotated[
-        Path, typer.Argument(metavar="ACTIONS.jsonl", help='Rows of {"task", "actions"}.')
-    ],
-    data: Annotated[Path | None, typer.Option(metavar="DIR", help="WebShop's products.")] = None,
-) -> None:
-    """Play written-out replies, and print each episode's verdict and observations."""
-    from escalate.envs._replay import replay
-
-    with _plain_errors():
-        for result in replay(env, actions, data):
-            print(json.dumps(result))
-
-
-@app.command()
 def serve(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run's folder, or its router.")],
     weak: Annotated[str, typer.Option(metavar="URL", help="The weak model's base URL.")],
@@ -122,7 +59,7 @@ def serve(
     overrides: Overrides = None,
 ) -> None:
     """Route any agent's chat completions, as an OpenAI-compatible proxy."""
-    with _plain_errors():
+    with plain_errors():
         with needs_extra("serve"):
             from escalate._serving import proxy
         from escalate._serving.guards import key_for
@@ -190,45 +127,8 @@ def _collector(
     return Collector(folder, share=share, max_strong_tokens=max_strong_tokens, settings=settings)
 
 
-@app.command("vllm-flags")
 def vllm_flags(
     layer: Annotated[int, typer.Argument(min=1, help="From 1. Half the depth is a good choice.")],
 ) -> None:
     """Print the flags that make `vllm serve` return hidden states with its replies."""
     print(*server_flags(layer))
-
-
-def _run_stages(name: str | None, folder: Path, overrides: list[str] | None, *stages: str) -> None:
-    with _plain_errors():
-        # Imported late, so that `--help` is quick and a missing extra is named.
-        with needs_extra("collect"):
-            from escalate.collect._job_file import read_job
-            from escalate.collect._stages import run_stages
-            from escalate.collect._traffic import JOB_FILE
-        from escalate.envs import load_environment
-
-        if not (name or (folder / JOB_FILE).exists()):
-            raise BadInput(f"Name a JOB. There is none in {folder}, where collect mode leaves one.")
-        job = read_job(name or str(folder / JOB_FILE), overrides or ())
-        run_stages(job, load_environment, folder, stages)
-
-
-@contextmanager
-def _plain_errors() -> Iterator[None]:
-    try:
-        yield
-    except BrokenPipeError:
-        raise
-    except (EscalateError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
-        raise typer.Exit(1) from None
-    except KeyboardInterrupt:
-        print("Stopped. The same command resumes.", file=sys.stderr)
-        raise typer.Exit(130) from None
-
-
-def main() -> None:
-    # By default torch's threads spin while they wait for each other, which makes a model
-    # many times slower as soon as anything else wants a core.
-    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
-    app(prog_name="escalate")

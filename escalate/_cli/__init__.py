@@ -1,0 +1,28 @@
+"""The command line: the one place where environments meet collection."""
+
+import os
+
+import typer
+
+from escalate._cli import offline, serving
+
+app = typer.Typer(
+    help="Learn where a weak model's agent should call the strong one.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(offline.run)
+app.command()(offline.collect)
+app.command()(offline.fit)
+app.command("eval")(offline.evaluate)
+app.command()(offline.replay)
+app.command()(serving.serve)
+app.command("vllm-flags")(serving.vllm_flags)
+
+
+def main() -> None:
+    # By default torch's threads spin while they wait for each other, which makes a model
+    # many times slower as soon as anything else wants a core.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    app(prog_name="escalate")
