@@ -99,7 +99,8 @@ def _label(run: Run, turn: Turn) -> None:
     # The strong side comes last, so that nothing is paid for a state that the weak side fails.
     weak_samples = range(run.job.weak.samples)
     run.sampler.replies(turn.state, "weak", weak_samples)
-    run.sampler.features(turn.state.key, weak_samples)
+    if not run.sampler.has_features(turn.state.key):
+        run.sampler.features(turn.state.key, weak_samples)
     run.sampler.replies(turn.state, "strong", range(run.job.strong.samples))
     run.labeller.try_effects(turn.state, turn.episode)
 

@@ -134,7 +134,7 @@ def test_the_plugin_s_states_are_those_of_transformers(urls):
     """For several samples, cached prefixes, stop texts and requests that share a batch."""
     weak = ModelSettings(model=SMALL, url=urls["weak"], max_tokens=20, logprobs=True)
     plugin = open_features(FeatureSettings(plugin=True), weak)
-    opening = [{"role": "system", "content": "You are brief, exact and polite. " * 40}]
+    opening = [{"role": "system", "content": "You are brief, exact and polite. " * 20}]
     asked = ["Name a colour.", "Count to nine.", "What is rain?"]
     prompts = [Prompt([*opening, {"role": "user", "content": text}]) for text in asked]
 
@@ -216,10 +216,11 @@ def test_real_errors_are_put_plainly(urls):
 def test_bfcl_multi_turn_goes_from_collection_to_report(urls, tmp_path):
     ids = [f"multi_turn_base_{number}" for number in (100, 105, 132)]
     settings = [f"tasks.ids={ids}", "tasks.compact_tools=true", "features.url=", "strong.omit="]
-    for side, model in ("weak", SMALL), ("strong", LARGER):
-        settings += [f"{side}.model={model}", f"{side}.url={urls[side]}", f"{side}.samples=2"]
+    # One server plays both sides, so that these long prompts are read once.
+    for side in "weak", "strong":
+        settings += [f"{side}.model={SMALL}", f"{side}.url={urls['weak']}", f"{side}.samples=2"]
         settings += [f"{side}.max_tokens=24"]
-    settings += ["features.layer=4", "eval.budgets=[0.2]", "eval.signals=[]"]
+    settings += ["features.plugin=true", "eval.budgets=[0.2]", "eval.signals=[]"]
     report = run_job("bfcl", tmp_path, *settings, "fit.signal=corrected")
     assert (report["protocol"], report["failures"]) == ("closed loop", [])
     assert report["labels"]["states"] >= 3
