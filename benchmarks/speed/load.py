@@ -4,9 +4,11 @@ import asyncio
 import json
 import subprocess
 import sys
+import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import aiohttp
@@ -28,21 +30,27 @@ def measure(folder: Path) -> Iterator[Row]:
         write_router(folder, settings, FeatureSettings(plugin=True), WIDTH, bias=1)
         timeouts = ("--weak-timeout", 2, "--strong-timeout", 2)
         proxy = stack.enter_context(proxy_for(folder, *sides.values(), *timeouts))
-        outcomes, memory = uvloop.run(_drive(proxy.url, psutil.Process(proxy.process.pid), sides))
+        deaths = {
+            REQUESTS * tenths // 10: partial(_kill_and_revive, sides[side], stack)
+            for tenths, side in [(3, "strong"), (6, "weak")]
+        }
+        outcomes, memory = uvloop.run(_drive(proxy.url, psutil.Process(proxy.process.pid), deaths))
         share = round(proxy.metric("share_escalated"), 4)
         yield {"name": "load", "outcomes": outcomes, "share": share, "MiB at each tenth": memory}
 
 
-async def _drive(url: str, proxy: psutil.Process, sides: dict[str, str]) -> tuple[Row, list[int]]:
+async def _drive(
+    url: str, proxy: psutil.Process, deaths: dict[int, Callable[[], None]]
+) -> tuple[Row, list[int]]:
     outcomes: Counter[str] = Counter()
-    memory, numbers, deaths = [], iter(range(1, REQUESTS + 1)), []
+    memory, numbers = [], iter(range(1, REQUESTS + 1))
 
     async def client(session: aiohttp.ClientSession) -> None:
         for number in numbers:
             if number % (REQUESTS // 10) == 0:
                 memory.append(proxy.memory_info().rss >> 20)
-            if side := {REQUESTS * 3 // 10: "strong", REQUESTS * 6 // 10: "weak"}.get(number):
-                deaths.append(asyncio.create_task(_kill_and_revive(sides[side])))
+            if number in deaths:
+                await asyncio.to_thread(deaths[number])
             said = f"Request {number}" + " and more" * (number * 7919 % 61)
             body = {"messages": [{"role": "user", "content": said}], "stream": number % 2 == 0}
             async with session.post(f"{url}/chat/completions", json=body) as response:
@@ -50,8 +58,6 @@ async def _drive(url: str, proxy: psutil.Process, sides: dict[str, str]) -> tupl
 
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
         await asyncio.gather(*(client(session) for _ in range(CLIENTS)))
-    for revived in await asyncio.gather(*deaths):
-        revived.kill()
     return dict(sorted(outcomes.items())), memory
 
 
@@ -71,10 +77,12 @@ def _outcome(response: aiohttp.ClientResponse, text: str, said: str) -> str:
     return response.headers["x-escalate-reason"]
 
 
-async def _kill_and_revive(url: str) -> subprocess.Popen[bytes]:
+def _kill_and_revive(url: str, stack: ExitStack) -> None:
     port = url.rpartition(":")[2].removesuffix("/v1")
     [server] = [child for child in psutil.Process().children() if port in child.cmdline()[2:3]]
     command = server.cmdline()
     server.kill()
-    await asyncio.sleep(DOWN_SECONDS)
-    return subprocess.Popen([sys.executable, *command[1:]], stdout=subprocess.DEVNULL)
+    server.wait()
+    time.sleep(DOWN_SECONDS)
+    revived = subprocess.Popen([sys.executable, *command[1:]], stdout=subprocess.DEVNULL)
+    stack.callback(revived.kill)
