@@ -11,6 +11,8 @@ from escalate._router_file import FILE_NAME, RouterHeader, read_router, router_b
 from escalate._scorer import Scorer
 from escalate._settings import ModelSettings
 from escalate.collect._dataset import Dataset, load_dataset
+from escalate.collect._job import SIDES
+from escalate.collect._progress import console
 from escalate.collect._rollouts import calibrate_in_closed_loop
 from escalate.collect._run import Run
 from escalate.collect._step_scores import by_router
@@ -22,6 +24,7 @@ CALIBRATION_FAILURES = "calibration failures"
 def fit(run: Run) -> None:
     """Write the router. Only multi-step calibration can buy a reply."""
     job, data = run.job, load_dataset(run, run.splits.known)
+    _warn_of_cut_off(run, data)
     scorer, _ = train(job.fit.signal, data, Lesson.of(run, data))
     if not run.environment.single_turn:
         thresholds, failures = calibrate_in_closed_loop(run, job.fit.signal, by_router(run, scorer))
@@ -52,6 +55,19 @@ def fitted_router(run: Run, data: Dataset) -> Scorer:
             "Run `escalate fit` first."
         )
     return scorer
+
+
+def _warn_of_cut_off(run: Run, data: Dataset) -> None:
+    some = data.keys[:: max(len(data.keys) // 200, 1)]
+    for side in SIDES:
+        share = np.mean(
+            [reply.cut_off for key in some for reply in run.labeller.replies(key, side)]
+        )
+        if share > 0.5:
+            console.print(
+                f"Warning: {share:.0%} of the {side} replies are cut off, and so count as invalid. "
+                f"Collect into a new folder with a higher {side}.max_tokens."
+            )
 
 
 def _provenance(run: Run, data: Dataset) -> str:

@@ -17,7 +17,8 @@ stop() { kill "$proxy" && wait "$proxy"; }
 trap 'kill "$proxy" 2>/dev/null || true' EXIT
 
 # The agent runs on the weak model, as before, while its steps are labelled.
-serve --collect 1 --max-strong-tokens 200000 --set weak.max_tokens=24 --set strong.max_tokens=24
+# Replies get the agent's own limit on tokens. One that is cut off there counts as invalid.
+serve --collect 1 --max-strong-tokens 200000 --set weak.max_tokens=48 --set strong.max_tokens=48
 python "$agent" 0 "$questions" >/dev/null
 until metrics | grep '^escalate_collect_waiting 0' >/dev/null; do sleep 1; done
 stop

@@ -35,7 +35,7 @@ def answer(number: int) -> str | None:
             tools=[{"type": "function", "function": TOOL}],
             tool_choice=tool_choice,
             temperature=0.7,
-            max_tokens=24,
+            max_tokens=48,
         )
         messages.append(message := reply.choices[0].message)
         for call in message.tool_calls or ():

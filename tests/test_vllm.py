@@ -192,7 +192,7 @@ def test_a_server_without_the_plugin_or_at_another_layer_is_refused(urls):
 
 def test_an_unchanged_agent_goes_from_collect_mode_to_a_routed_share(urls, tmp_path):
     script = Path(__file__).parents[1] / "examples/own_traffic.sh"
-    command = [script, urls["weak"], urls["strong"], tmp_path, "6", str(free_port())]
+    command = [script, urls["weak"], urls["strong"], tmp_path, "4", str(free_port())]
     path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     output = subprocess.check_output(command, env=os.environ | path, text=True, timeout=900)
     metrics = [line.split() for line in output.splitlines() if line.startswith("escalate_")]
@@ -200,8 +200,8 @@ def test_an_unchanged_agent_goes_from_collect_mode_to_a_routed_share(urls, tmp_p
     def total(word):
         return sum(float(value) for name, value in metrics if word in name)
 
-    assert (total("steps_total"), total("fallbacks")) == (12, 0)
-    assert total("share_escalated") == pytest.approx(total('"strong"') / 12)
+    assert (total("steps_total"), total("fallbacks")) == (8, 0)
+    assert total("share_escalated") == pytest.approx(total('"strong"') / 8)
     assert "plugin = true" in (tmp_path / "job.toml").read_text()
 
 

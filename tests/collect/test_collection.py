@@ -233,3 +233,15 @@ def test_a_key_is_never_written_down(project, strong_server, monkeypatch):
     project("run", "tasks.limit=4")
     assert strong_server.keys[0] == "Bearer very-secret"
     assert not any(b"very-secret" in file.read_bytes() for file in project.out.rglob("*.*"))
+
+
+def test_fitting_warns_when_most_of_one_side_s_replies_are_cut_off(project, strong_server):
+    def cut_off(body):
+        status, completion, headers = strong_server.complete(body)
+        choices = [choice | {"finish_reason": "length"} for choice in completion["choices"]]
+        return status, completion | {"choices": choices}, headers
+
+    strong_server.fault = cut_off
+    project("collect", "tasks.limit=10")
+    output = project("fit", "tasks.limit=10")
+    assert "100% of the strong replies are cut off" in output and "weak replies" not in output

@@ -1,4 +1,7 @@
-"""What earlier releases stored still opens whole. The runs are of the scripted vault."""
+"""What earlier releases stored still opens whole.
+
+Format 1 is a run of the scripted vault. Format 2 is collect mode on vLLM, with the plugin.
+"""
 
 import json
 import shutil
@@ -6,29 +9,37 @@ from pathlib import Path
 
 import pytest
 import vault
-from commands import Project
+from commands import Project, escalate
 
 from escalate import EscalationPolicy
+from escalate._router_file import read_router
 
-RELEASES = sorted(Path(__file__).with_name("released").iterdir())
+VAULT, TRAFFIC = (Path(__file__).with_name("released") / f"format-{n}" for n in (1, 2))
 
 
-@pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
-def test_a_router_still_decides_the_same(release):
-    policy = EscalationPolicy.load(release / "run", strong=print, features=vault.features)
-    stored = json.loads((release / "run/report.json").read_text())
+def test_a_router_still_decides_the_same():
+    policy = EscalationPolicy.load(VAULT / "run", strong=print, features=vault.features)
+    stored = json.loads((VAULT / "run/report.json").read_text())
     assert policy.tau == stored["signals"]["corrected"]["points"][0]["tau"]
     for place, reason in ("trap", "escalated"), ("room", "kept"):
         policy.wrap(vault.weak)([{"role": "user", "content": f"{place} v0 6"}], None)
         assert policy.last_decision.reason == reason
 
 
-@pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
-def test_a_store_still_resumes_with_its_job_and_buys_no_label_again(release, tmp_path):
-    project = Project(tmp_path, (release / "job.toml").read_text())
-    shutil.copytree(release / "run", project.out)
+def test_a_store_still_resumes_with_its_job_and_buys_no_label_again(tmp_path):
+    project = Project(tmp_path, (VAULT / "job.toml").read_text())
+    shutil.copytree(VAULT / "run", project.out)
     stored, calls = project.report, vault.calls["strong"]
     project("collect")
     assert vault.calls["strong"] == calls
     project("eval")
     assert project.report["labels"] == pytest.approx(stored["labels"])
+
+
+def test_collected_traffic_and_its_router_open_without_their_server(tmp_path):
+    scorer, header = read_router(TRAFFIC)
+    assert (header.spec.source, header.spec.layer) == ("plugin", "last")
+    assert scorer.inputs == ("prompt", "reply", "text", "logprobs")
+    folder = shutil.copytree(TRAFFIC, tmp_path / "run")
+    escalate("eval", "--out", folder)  # It refuses a router that is not of these very labels.
+    assert json.loads((folder / "report.json").read_text())["labels"]["states"] == 10
