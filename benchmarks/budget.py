@@ -13,13 +13,13 @@ from pathlib import Path
 import numpy as np
 
 from escalate import calibrate_budget
-from escalate._budget import Pacer
-from escalate._router_file import read_router
-from escalate.collect._dataset import load_dataset
-from escalate.collect._held_out import scored_folds
-from escalate.collect._job_file import read_job
-from escalate.collect._run import open_run
-from escalate.collect._verdicts import judge
+from escalate._policy.budget import Pacer
+from escalate._router.file import read_router
+from escalate.collect._eval.held_out import scored_folds
+from escalate.collect._eval.marks import judge
+from escalate.collect._fit.dataset import load_dataset
+from escalate.collect._job.file import read_job
+from escalate.collect._stages.run import open_run
 from escalate.envs import load_environment
 
 STEPS, BUDGET, STREAMS = 10_000, 0.2, 100

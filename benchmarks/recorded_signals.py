@@ -8,8 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from escalate.collect._job.signals import SIGNALS
 from escalate.collect._report.words import area, spoken
-from escalate.collect._signals import SIGNALS
 
 out, *files = map(Path, sys.argv[1:])
 reports = {}

@@ -1,8 +1,8 @@
 """What happens offline or in the background: collection, fitting, evaluation and the report."""
 
-from escalate._errors import needs_extra
+from escalate._base.errors import needs_extra
 
 with needs_extra("collect"):
-    from escalate.collect._live import Collector
+    from escalate.collect._traffic.collector import Collector
 
 __all__ = ["Collector"]

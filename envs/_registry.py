@@ -6,18 +6,18 @@ from typing import Any
 
 from pydantic import ConfigDict, ValidationError, create_model
 
-from escalate._environment import Environment
-from escalate._errors import BadInput, suggestion
-from escalate._imports import import_named, names_code
-from escalate._validation import explain
+from escalate._base.errors import BadInput, suggestion
+from escalate._base.imports import import_named, names_code
+from escalate._base.validation import explain
+from escalate._tasks.environment import Environment
 
 BUNDLED = {
     "acecode": "escalate.envs._code.environment:AceCode",
     "bfcl": "escalate.envs._bfcl.multi_turn:BfclMultiTurn",
     "bfcl_single_turn": "escalate.envs._bfcl.single_turn:BfclSingleTurn",
-    "jsonl": "escalate.envs._jsonl:JsonlTasks",
+    "jsonl": "escalate.envs._files.jsonl:JsonlTasks",
     "math": "escalate.envs._math.environment:Math",
-    "recorded": "escalate.envs._recorded:Recorded",
+    "recorded": "escalate.envs._files.recorded:Recorded",
     "spider": "escalate.envs._spider.environment:Spider",
     "webshop": "escalate.envs._webshop.environment:WebShop",
 }

@@ -6,11 +6,11 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from escalate._environment import Environment, Task
-from escalate._errors import BadInput, suggestion
-from escalate._messages import Message, as_message
+from escalate._base.errors import BadInput, suggestion
+from escalate._chat.messages import Message, as_message
+from escalate._tasks.environment import Environment, Task
 from escalate.envs._registry import load_environment
-from escalate.envs._rows import Row, label_in, read_rows
+from escalate.envs._shared.rows import Row, label_in, read_rows
 
 _REPLAYABLE = ("bfcl", "webshop")
 

@@ -1,11 +1,12 @@
 """Run an agent on a weak model, and call the strong one only where that would help."""
 
-from escalate._actions import parse_action, same_action
-from escalate._clients import AsyncOpenAI, OpenAI
-from escalate._method import calibrate_budget, corrected_score, empirical_targets
-from escalate._policy import EscalationPolicy
-from escalate._probe import ProbabilityProbe
-from escalate._router import DisagreementRouter
+from escalate._actions.action import same_action
+from escalate._actions.parse import parse_action
+from escalate._policy.wrapper import EscalationPolicy
+from escalate._router.method import calibrate_budget, corrected_score, empirical_targets
+from escalate._router.probe import ProbabilityProbe
+from escalate._router.router import DisagreementRouter
+from escalate._serving.clients import AsyncOpenAI, OpenAI
 
 __all__ = [
     "AsyncOpenAI",

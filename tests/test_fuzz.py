@@ -18,9 +18,9 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from escalate import parse_action, same_action
-from escalate._errors import BadInput
-from escalate.collect._job import IDENTITY, RUNTIME
-from escalate.collect._job_file import read_job
+from escalate._base.errors import BadInput
+from escalate.collect._job.file import read_job
+from escalate.collect._job.job import IDENTITY, RUNTIME
 from escalate.envs import load_environment
 from escalate.envs._code.calls import calls_of
 from escalate.envs._replay import replay
@@ -106,7 +106,7 @@ def check_tasks(kind, content, name="tasks.jsonl"):
     with (
         _only_advice(),
         _saved(name, content) as file,
-        patch("escalate.envs._worker.pool.Workers.__init__", return_value=None),
+        patch("escalate.envs._shared.worker.pool.Workers.__init__", return_value=None),
         patch("escalate.envs._code.sandbox.Sandbox.__init__", return_value=None),
     ):
         if kind == "replay":

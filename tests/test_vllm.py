@@ -21,12 +21,13 @@ from quiz import TOOLS
 from tiny_models import SMALL, cosine, stock_features, stock_model
 
 from escalate import EscalationPolicy
-from escalate._completion import Completion
-from escalate._errors import RequestFailed, RouterMismatch, Unavailable
-from escalate._features import open_features
-from escalate._messages import Prompt
-from escalate._models import open_local, open_model
-from escalate._settings import FeatureSettings, ModelSettings
+from escalate._base.errors import RequestFailed, RouterMismatch, Unavailable
+from escalate._chat.completion import Completion
+from escalate._chat.messages import Prompt
+from escalate._features.opening import open_features
+from escalate._features.settings import FeatureSettings
+from escalate._models.opening import open_local, open_model
+from escalate._models.settings import ModelSettings
 
 pytestmark = pytest.mark.vllm
 

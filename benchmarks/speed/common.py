@@ -13,13 +13,15 @@ import numpy as np
 from proxies import free_port, wait_for
 
 from escalate import DisagreementRouter, ProbabilityProbe
-from escalate._completion import Reply
-from escalate._cues import text_cues
-from escalate._features import open_features
-from escalate._messages import Prompt
-from escalate._router_file import FILE_NAME, RouterHeader, router_bytes
-from escalate._scorer import Part, Scorer
-from escalate._settings import FeatureSettings, ModelSettings
+from escalate._chat.completion import Reply
+from escalate._chat.messages import Prompt
+from escalate._features.cues import text_cues
+from escalate._features.opening import open_features
+from escalate._features.parts import Part
+from escalate._features.settings import FeatureSettings
+from escalate._models.settings import ModelSettings
+from escalate._router.file import FILE_NAME, RouterHeader, router_bytes
+from escalate._router.scorer import Scorer
 
 Row = dict[str, object]
 

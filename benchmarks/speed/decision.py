@@ -9,12 +9,12 @@ import numpy as np
 from common import WIDTH, Row, rate
 
 from escalate import DisagreementRouter, ProbabilityProbe
-from escalate._budget import Pacer
-from escalate._completion import Completion, Features, Reply
-from escalate._decision import Decider
-from escalate._judge import Judge
-from escalate._messages import Prompt
-from escalate._scorer import Scorer
+from escalate._chat.completion import Completion, Features, Reply
+from escalate._chat.messages import Prompt
+from escalate._policy.budget import Pacer
+from escalate._policy.decision import Decider
+from escalate._policy.judge import Judge
+from escalate._router.scorer import Scorer
 
 
 def measure(folder: Path) -> Iterator[Row]:

@@ -11,9 +11,9 @@ from common import WIDTH, Row, duration, note
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
-from escalate._completion import Floats
-from escalate._probe import ALWAYS_TRAIN, fit_probe, sigmoid
-from escalate.collect._disk_array import DiskArray
+from escalate._base.arrays import Floats
+from escalate._router.probe import ALWAYS_TRAIN, fit_probe, sigmoid
+from escalate.collect._fit.disk_array import DiskArray
 
 ROWS, HELD_OUT, PENALTY = 50_000, 10_000, 0.1
 SAME_LOSS = 1e-4

@@ -17,7 +17,8 @@ import uvloop
 from common import WIDTH, Row, endpoint, write_router
 from proxies import proxy_for
 
-from escalate._settings import FeatureSettings, ModelSettings
+from escalate._features.settings import FeatureSettings
+from escalate._models.settings import ModelSettings
 
 CLIENTS, REQUESTS, DOWN_SECONDS = 256, 100_000, 3
 

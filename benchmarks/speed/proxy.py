@@ -14,7 +14,8 @@ import aiohttp
 import uvloop
 from common import WIDTH, Row, duration, endpoint, episode, note, rate, server, write_router
 
-from escalate._settings import FeatureSettings, ModelSettings
+from escalate._features.settings import FeatureSettings
+from escalate._models.settings import ModelSettings
 
 PEERS = Path(os.environ.get("ESCALATE_BENCH_PEERS", ".venv/peers")).resolve() / "bin"
 KEY = f"sk-{os.urandom(16).hex()}"

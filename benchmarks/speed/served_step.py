@@ -11,7 +11,8 @@ import openai
 from common import SMALL, Row, duration, episode, server, write_router
 
 import escalate
-from escalate._settings import FeatureSettings, ModelSettings
+from escalate._features.settings import FeatureSettings
+from escalate._models.settings import ModelSettings
 from escalate._vllm import server_flags
 
 EPISODES, STEPS = 6, 6

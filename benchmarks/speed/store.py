@@ -12,7 +12,7 @@ from random import Random
 import numpy as np
 from common import Row, note
 
-from escalate._completion import Floats
+from escalate._base.arrays import Floats
 
 SIZES = (10_000, 100_000)
 WIDTH = 576

@@ -6,9 +6,9 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from escalate.collect._job.signals import SIGNALS
 from escalate.collect._report import figures, words
 from escalate.collect._report.tables import csv_tables
-from escalate.collect._signals import SIGNALS
 
 OPTIONAL_FILES = [
     *(f"figures/{n}.{kind}" for n in ("baselines", "money", "learning") for kind in ("pdf", "svg")),

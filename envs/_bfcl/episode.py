@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from escalate._environment import Episode, Outcome
-from escalate._messages import Message, Prompt, digest
+from escalate._chat.messages import Message, Prompt, digest
+from escalate._tasks.environment import Episode, Outcome
 from escalate.envs._bfcl.backends import Backends
 from escalate.envs._bfcl.checker import Turn, passes
 from escalate.envs._bfcl.replies import ToolCall, calls_of, fits_a_schema, read_action

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from escalate._actions import parse_action
 from escalate._actions.action import underscored
-from escalate._environment import Environment, Episode, Task
-from escalate._errors import BadInput, suggestion
-from escalate._messages import Message, Prompt, Tool, digest
-from escalate._single_turn import SingleTurn
+from escalate._actions.parse import parse_action
+from escalate._base.errors import BadInput, suggestion
+from escalate._chat.messages import Message, Prompt, Tool, digest
+from escalate._tasks.environment import Environment, Episode, Task
+from escalate._tasks.single_turn import SingleTurn
 from escalate.envs._bfcl.wheel import official, read_rows
-from escalate.envs._order import interleaved
+from escalate.envs._shared.order import interleaved
 
 CATEGORIES = (
     *("simple_python", "multiple", "parallel", "parallel_multiple", "irrelevance"),

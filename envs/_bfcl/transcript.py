@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from copy import deepcopy
 from typing import Any
 
-from escalate._messages import Message, Prompt, Tool, plain
+from escalate._chat.messages import Message, Prompt, Tool, plain
 from escalate.envs._bfcl.replies import ToolCall
 from escalate.envs._bfcl.wheel import official
-from escalate.envs._replies import encodable
+from escalate.envs._shared.replies import encodable
 
 Function = dict[str, Any]
 

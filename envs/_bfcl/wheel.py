@@ -17,8 +17,8 @@ from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from escalate._errors import Unavailable, needs_extra
-from escalate.envs._cache import cache_folder
+from escalate._base.errors import Unavailable, needs_extra
+from escalate.envs._shared.cache import cache_folder
 
 VERSION = "2026.3.23"
 SHA256 = "3bb6dfa5f0c68ad403c9ec50b00db2bb3b4cc9b38ab1ff33f48fe30d853d3a0a"

@@ -9,7 +9,7 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from escalate._errors import Unavailable, needs_extra
+from escalate._base.errors import Unavailable, needs_extra
 
 DISK_BYTES = 32 * 1024**2
 REMEDY = (

@@ -7,13 +7,13 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt
 
-from escalate._environment import Environment, Episode, Task
-from escalate._messages import Message, Prompt, digest
-from escalate._single_turn import SingleTurn
+from escalate._chat.messages import Message, Prompt, digest
+from escalate._tasks.environment import Environment, Episode, Task
+from escalate._tasks.single_turn import SingleTurn
 from escalate.envs._code.calls import calls_of
 from escalate.envs._code.problems import Problem, read_problems
 from escalate.envs._code.sandbox import Sandbox
-from escalate.envs._replies import answer_text, fenced
+from escalate.envs._shared.replies import answer_text, fenced
 
 INSTRUCTION = "Reply with the Python code only, in one code block, with no tests or examples."
 MAX_EXAMPLE = 300

@@ -17,9 +17,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any, Literal
 
-from escalate._errors import Unavailable
+from escalate._base.errors import Unavailable
 from escalate.envs._code import bubblewrap
-from escalate.envs._worker.pool import CACHED_CALLS, require_posix, usable_cores
+from escalate.envs._shared.worker.pool import CACHED_CALLS, require_posix, usable_cores
 
 WALL_FACTOR = 20
 """Programs are held to CPU time. The clock is only for those that sleep, so load fails none."""

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from escalate._environment import Environment, Episode, Task
-from escalate._errors import BadInput
-from escalate._messages import Message, Prompt, digest
-from escalate._single_turn import SingleTurn
-from escalate.envs._replies import answer_text
-from escalate.envs._rows import Row, file_in, label_in, read_rows, text_at
-from escalate.envs._worker.pool import Seconds, Workers, require
+from escalate._base.errors import BadInput
+from escalate._chat.messages import Message, Prompt, digest
+from escalate._tasks.environment import Environment, Episode, Task
+from escalate._tasks.single_turn import SingleTurn
+from escalate.envs._shared.replies import answer_text
+from escalate.envs._shared.rows import Row, file_in, label_in, read_rows, text_at
+from escalate.envs._shared.worker.pool import Seconds, Workers, require
 
 INSTRUCTION = r"Keep your working short, and end with the final answer in \boxed{}."
 

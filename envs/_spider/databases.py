@@ -10,8 +10,8 @@ import zlib
 from contextlib import closing, suppress
 from pathlib import Path
 
-from escalate._errors import BadInput
-from escalate.envs._cache import cache_folder
+from escalate._base.errors import BadInput
+from escalate.envs._shared.cache import cache_folder
 
 MAX_UNPACKED = 8 * 1024**3
 MAX_MEMBERS = 100_000

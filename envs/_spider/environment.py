@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from escalate._environment import Environment, Episode, Task
-from escalate._errors import BadInput
-from escalate._messages import Message, Prompt, digest
-from escalate._single_turn import SingleTurn
-from escalate.envs._order import interleaved
-from escalate.envs._replies import answer_text, fenced
-from escalate.envs._rows import Row, file_in, read_rows, text_at
+from escalate._base.errors import BadInput
+from escalate._chat.messages import Message, Prompt, digest
+from escalate._tasks.environment import Environment, Episode, Task
+from escalate._tasks.single_turn import SingleTurn
+from escalate.envs._shared.order import interleaved
+from escalate.envs._shared.replies import answer_text, fenced
+from escalate.envs._shared.rows import Row, file_in, read_rows, text_at
+from escalate.envs._shared.worker.pool import Seconds, Workers, require
 from escalate.envs._spider.databases import find_databases, read_only, schema_of
-from escalate.envs._worker.pool import Seconds, Workers, require
 
 PROMPT = "{schema}\n\nWrite one SQLite query that answers: {question}\nReply with the query only."
 

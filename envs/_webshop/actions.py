@@ -4,8 +4,9 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from escalate._actions import Call, parse_action
-from escalate._messages import Message, Tool, text_of
+from escalate._actions.action import Call
+from escalate._actions.parse import parse_action
+from escalate._chat.messages import Message, Tool, text_of
 
 _PARAMETERS = {"search": "keywords", "click": "value"}
 _PURPOSES = {"search": "Search the shop.", "click": "Click a button, a product or an option."}

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import httpx2
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from escalate._errors import BadInput, RequestFailed, Unavailable
+from escalate._base.errors import BadInput, RequestFailed, Unavailable
 from escalate.envs._webshop.actions import ShopAction
 from escalate.envs._webshop.backend import Screen
 

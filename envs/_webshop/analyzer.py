@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from escalate._errors import needs_extra
+from escalate._base.errors import needs_extra
 
 with needs_extra("webshop"):
     import regex  # type: ignore[import-untyped]

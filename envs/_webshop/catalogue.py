@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from escalate.envs._replies import encodable
+from escalate.envs._shared.replies import encodable
 from escalate.envs._webshop.products import Product
 
 _LISTING = np.dtype([("asin", "U10"), ("length", "i8"), ("low", "f8"), ("high", "f8")])

@@ -6,8 +6,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from escalate._errors import BadInput
-from escalate._messages import digest
+from escalate._base.errors import BadInput
+from escalate._chat.messages import digest
 from escalate.envs._webshop.actions import ShopAction
 from escalate.envs._webshop.backend import SEPARATOR, Screen
 from escalate.envs._webshop.catalogue import Catalogue

@@ -9,9 +9,9 @@ from typing import Literal
 import numpy as np
 from pydantic import PositiveInt
 
-from escalate._environment import Environment, Task
-from escalate._errors import BadInput
-from escalate._messages import Message, Prompt, text_of
+from escalate._base.errors import BadInput
+from escalate._chat.messages import Message, Prompt, text_of
+from escalate._tasks.environment import Environment, Task
 from escalate.envs._webshop import splits
 from escalate.envs._webshop.actions import ShopAction, read_action, read_strict_action
 from escalate.envs._webshop.agentgym import AgentGymBrowser, AgentGymServer

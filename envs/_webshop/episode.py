@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from escalate._environment import Episode, Outcome
-from escalate._errors import BadInput
-from escalate._messages import Message, Prompt
+from escalate._base.errors import BadInput
+from escalate._chat.messages import Message, Prompt
+from escalate._tasks.environment import Episode, Outcome
 from escalate.envs._webshop.actions import Reader, ShopAction
 from escalate.envs._webshop.backend import Browser
 from escalate.envs._webshop.engine import EngineBrowser

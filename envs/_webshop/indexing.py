@@ -12,9 +12,9 @@ from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
-from escalate._errors import BadInput, needs_extra
-from escalate._messages import digest
-from escalate.envs._cache import cache_folder
+from escalate._base.errors import BadInput, needs_extra
+from escalate._chat.messages import digest
+from escalate.envs._shared.cache import cache_folder
 from escalate.envs._webshop.analyzer import terms
 from escalate.envs._webshop.products import (
     Product,

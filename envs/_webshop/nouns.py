@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 from functools import cache, lru_cache
 
-from escalate._errors import Unavailable, needs_extra
+from escalate._base.errors import Unavailable, needs_extra
 
 _PIPELINE = "en_core_web_sm"
 

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from itertools import count
 from typing import Any
 
-from escalate._errors import BadInput, RequestFailed
-from escalate._imports import import_named
+from escalate._base.errors import BadInput, RequestFailed
+from escalate._base.imports import import_named
 from escalate.envs._webshop.actions import ShopAction
 from escalate.envs._webshop.backend import Screen
 

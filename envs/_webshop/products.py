@@ -9,7 +9,7 @@ from io import BufferedIOBase
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from escalate._errors import BadInput, needs_extra
+from escalate._base.errors import BadInput, needs_extra
 
 with needs_extra("webshop"):
     import ijson  # type: ignore[import-untyped]

@@ -3,8 +3,8 @@
 import json
 from typing import Literal
 
-from escalate._messages import Message, Prompt, text_of
-from escalate.envs._replies import encodable
+from escalate._chat.messages import Message, Prompt, text_of
+from escalate.envs._shared.replies import encodable
 from escalate.envs._webshop.actions import TOOLS, ShopAction
 from escalate.envs._webshop.backend import Screen
 from escalate.envs._webshop.pages import Limits, lay_out

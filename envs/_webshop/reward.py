@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from escalate._errors import needs_extra
+from escalate._base.errors import needs_extra
 from escalate.envs._webshop.colours import COLOURS
 from escalate.envs._webshop.goals import Goal
 from escalate.envs._webshop.nouns import Nouns

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from escalate._errors import BadInput
-from escalate._messages import Message, Tool, text_of
+from escalate._base.errors import BadInput
+from escalate._chat.messages import Message, Tool, text_of
 from escalate.envs._webshop.actions import read_action
 from escalate.envs._webshop.pages import BUY, PREVIOUS, Listing, Page, read_page, words_of
 from escalate.envs._webshop.prompts import REFUSED

@@ -5,8 +5,8 @@ from typing import overload
 
 import numpy as np
 
-from escalate._environment import Task
-from escalate._errors import BadInput
+from escalate._base.errors import BadInput
+from escalate._tasks.environment import Task
 
 _VALIDATION_START, _TRAIN_START = 500, 1500
 _TRAIN_PER_TEST = 3

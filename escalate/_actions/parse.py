@@ -8,7 +8,7 @@ from escalate._actions.action import Action, Call, Malformed, underscored
 from escalate._actions.json_calls import as_json, calls_in
 from escalate._actions.python_calls import RawCall
 from escalate._actions.scan import Scanner
-from escalate._messages import Message, Tool, as_message, function_of, parameters_of, text_of
+from escalate._chat.messages import Message, Tool, as_message, function_of, parameters_of, text_of
 
 MAX_CHARACTERS = 1_000_000
 MAX_DEPTH = 64

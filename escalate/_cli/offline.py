@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
+from escalate._base.errors import BadInput, needs_extra
 from escalate._cli.shared import Overrides, plain_errors
-from escalate._errors import BadInput, needs_extra
 
 JobName = Annotated[
     str | None,
@@ -58,9 +58,9 @@ def _run_stages(name: str | None, folder: Path, overrides: list[str] | None, *st
     with plain_errors():
         # Imported late, so that `--help` is quick and a missing extra is named.
         with needs_extra("collect"):
-            from escalate.collect._job_file import read_job
-            from escalate.collect._stages import run_stages
-            from escalate.collect._traffic import JOB_FILE
+            from escalate.collect._job.file import read_job
+            from escalate.collect._stages.command import run_stages
+            from escalate.collect._traffic.traffic import JOB_FILE
         from escalate.envs import load_environment
 
         if not (name or (folder / JOB_FILE).exists()):

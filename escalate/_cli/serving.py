@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from escalate._budget import BURST
+from escalate._base.errors import BadInput, needs_extra
+from escalate._base.imports import import_named, names_code
 from escalate._cli.shared import Overrides, plain_errors
-from escalate._errors import BadInput, needs_extra
-from escalate._imports import import_named, names_code
+from escalate._policy.budget import BURST
 from escalate._vllm import server_flags
 
 if TYPE_CHECKING:

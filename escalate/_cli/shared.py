@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from escalate._errors import EscalateError
+from escalate._base.errors import EscalateError
 
 Overrides = Annotated[
     list[str] | None,

@@ -5,9 +5,10 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from escalate._completion import Completion, Features, FeatureSpec
-from escalate._errors import RequestFailed
-from escalate._messages import Message, Prompt, Tool
+from escalate._base.errors import RequestFailed
+from escalate._chat.completion import Completion, Features
+from escalate._chat.messages import Message, Prompt, Tool
+from escalate._features.backend import FeatureSpec
 
 FeatureFunction = Callable[[list[Message], list[Tool] | None, Message], tuple[ArrayLike, ArrayLike]]
 

@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from escalate._completion import Completion, Features, FeatureSpec, Floats
-from escalate._errors import BadInput, RequestFailed, RouterMismatch, Unavailable
+from escalate._base.arrays import Floats
+from escalate._base.errors import BadInput, RequestFailed, RouterMismatch, Unavailable
+from escalate._chat.completion import Completion, Features
+from escalate._chat.messages import Prompt
+from escalate._features.backend import FeatureSpec
+from escalate._features.settings import FeatureSettings
 from escalate._features.tokens import ServerTokens, weights_of
-from escalate._messages import Prompt
 from escalate._models.endpoint import server_for
-from escalate._settings import FeatureSettings, ModelSettings, layer_name
+from escalate._models.settings import ModelSettings, layer_name
 from escalate._vllm import FIELD
 
 _HOW_TO_START = "Start it with the flags that `escalate vllm-flags LAYER` prints."

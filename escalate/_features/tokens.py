@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from escalate._completion import Completion, Reply
-from escalate._messages import Prompt
+from escalate._chat.completion import Completion, Reply
+from escalate._chat.messages import Prompt, written_out
 from escalate._models.endpoint import chat_fields
 from escalate._models.server import Server
-from escalate._settings import ModelSettings
-from escalate._templates import template_name, written_out
+from escalate._models.settings import ModelSettings
+from escalate._models.templates import template_name
 
 
 class ServerTokens:
@@ -28,7 +28,7 @@ class ServerTokens:
         return template_name(self._render)
 
     def _of_prompt(self, prompt: Prompt) -> list[int]:
-        options = (self._weak.extra_body | (prompt._options or {})).get("chat_template_kwargs")
+        options = (self._weak.extra_body | (prompt.options or {})).get("chat_template_kwargs")
         fields = chat_fields(prompt, self._weak) | {"chat_template_kwargs": options}
         return self._tokenize(fields | {"add_generation_prompt": True})
 

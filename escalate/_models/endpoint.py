@@ -8,12 +8,12 @@ from urllib.parse import urlsplit
 
 import httpx2
 
-from escalate._completion import Completion, as_completion
-from escalate._confidence import TOP_LOGPROBS
-from escalate._messages import SHAPING, Prompt
+from escalate._chat.completion import Completion, as_completion
+from escalate._chat.confidence import TOP_LOGPROBS
+from escalate._chat.messages import SHAPING, Prompt
 from escalate._models.server import Pause, Refused, Server
-from escalate._settings import ModelSettings
-from escalate._signatures import with_signatures
+from escalate._models.settings import ModelSettings
+from escalate._models.signatures import with_signatures
 
 # These servers fill in what a request omits, and a `top_k` of 1 would make g silently 0.
 # Hosted APIs refuse fields that they do not know, so nobody else is sent them.
@@ -61,7 +61,7 @@ class EndpointModel:
     def sample(self, prompt: Prompt, n: int, seed: int, greedy: bool = False) -> Completion:
         # The strong side keeps the job's sampling, since g needs its variety.
         is_weak = self._server.role == "weak"
-        options = {k: v for k, v in (prompt._options or {}).items() if is_weak or k in SHAPING}
+        options = {k: v for k, v in (prompt.options or {}).items() if is_weak or k in SHAPING}
         temperature = options.pop("temperature", self._settings.temperature) * (not greedy)
         if n > 1 and temperature > 0 and self._supports_n:
             try:

@@ -5,9 +5,9 @@ import copy
 import inspect
 from collections.abc import Callable
 
-from escalate._completion import Completion, as_completion
-from escalate._errors import BadInput, GaveUp
-from escalate._messages import Prompt
+from escalate._base.errors import BadInput, GaveUp
+from escalate._chat.completion import Completion, as_completion
+from escalate._chat.messages import Prompt
 
 
 class FunctionModel:

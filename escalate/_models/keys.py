@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
-from escalate._errors import BadInput
+from escalate._base.errors import BadInput
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import httpx2
 import openai
 import tenacity
 
-from escalate._errors import BadInput, GaveUp, RequestFailed, Unavailable, suggestion
+from escalate._base.errors import BadInput, GaveUp, RequestFailed, Unavailable, suggestion
 from escalate._models.keys import Key
 from escalate._models.replicas import Replicas
 

@@ -1,112 +1,52 @@
-"""Transports that hand the OpenAI SDK's requests to a gateway in this process."""
+"""Clients that stand where the OpenAI SDK's stood. They are its own, with a router inside."""
 
-import asyncio
-import functools
 import os
-import threading
-import weakref
-from collections.abc import AsyncIterator, Coroutine, Iterator
-from concurrent.futures import Future
-from contextlib import suppress
-from typing import Any, TypeVar
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import httpx2
+import openai
 
-from escalate._serving.gateway import Gateway
-from escalate._serving.wire import Answer, no_such_route
+from escalate._policy.decision import Decision, Observer
 
-T = TypeVar("T")
+if TYPE_CHECKING:
+    from escalate._serving.transport import Transport
 
-
-@functools.cache
-def _loop_of(process: int) -> asyncio.AbstractEventLoop:
-    """Gateways run apart from their callers, who may have no event loop, or a new one each time."""
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="escalate-gateway", daemon=True).start()
-    return loop
+_NOWHERE: dict[str, Any] = {"base_url": "http://escalate.invalid/v1", "api_key": "none"}
 
 
-def _submit(work: Coroutine[Any, Any, T]) -> Future[T]:
-    return asyncio.run_coroutine_threadsafe(work, _loop_of(os.getpid()))
+def OpenAI(
+    path: str | os.PathLike[str], *, weak: str, strong: str, **settings: Any
+) -> openai.OpenAI:
+    """An `openai.OpenAI` whose chat completions are routed, as by `escalate serve`.
+
+    Args:
+        path: A run's folder, or its router file.
+        weak, strong: Base URLs, ending in `/v1`.
+        settings: `budget`, `on_decision`, `collect` and the rest of docs/serving.md.
+    """
+    transport = _transport(Path(path), weak=weak, strong=strong, **settings)
+    return openai.OpenAI(http_client=httpx2.Client(transport=transport), **_NOWHERE)
 
 
-def _result(work: Coroutine[Any, Any, T]) -> T:
-    future = _submit(work)
-    try:
-        return future.result()
-    finally:
-        future.cancel()  # Ctrl-C calls the upstream requests off.
+def AsyncOpenAI(
+    path: str | os.PathLike[str], *, weak: str, strong: str, **settings: Any
+) -> openai.AsyncOpenAI:
+    """The same as `OpenAI`, as an `openai.AsyncOpenAI`."""
+    transport = _transport(Path(path), weak=weak, strong=strong, **settings)
+    return openai.AsyncOpenAI(http_client=httpx2.AsyncClient(transport=transport), **_NOWHERE)
 
 
-async def _in_time(work: Coroutine[Any, Any, T], request: httpx2.Request) -> T:
-    try:
-        async with asyncio.timeout(request.extensions.get("timeout", {}).get("read")):
-            return await work
-    except TimeoutError:
-        raise httpx2.ReadTimeout("No model answered in time.", request=request) from None
+def _transport(
+    path: Path,
+    collect: Observer | None = None,
+    on_decision: Callable[[Decision], object] | None = None,
+    **settings: Any,
+) -> "Transport":
+    # Imported late, since a wrapped agent needs no second HTTP library.
+    from escalate._serving.opening import open_gateway
+    from escalate._serving.settings import Routing
+    from escalate._serving.transport import Transport
 
-
-class Transport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
-        self._release = weakref.finalize(self, lambda: _submit(gateway.close()))
-
-    def handle_request(self, request: httpx2.Request) -> httpx2.Response:
-        request.read()
-        return _result(_in_time(self._respond(request), request))
-
-    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        await request.aread()
-        return await asyncio.wrap_future(_submit(_in_time(self._respond(request), request)))
-
-    def close(self) -> None:
-        if closing := self._release():
-            closing.result()
-
-    async def aclose(self) -> None:
-        if closing := self._release():
-            await asyncio.wrap_future(closing)
-
-    async def _respond(self, request: httpx2.Request) -> httpx2.Response:
-        method, path = request.method, request.url.path
-        if method == "POST" and path.endswith("/chat/completions"):
-            answer = await self._gateway.chat(request.content)
-        elif method == "GET" and path.endswith("/models"):
-            answer = self._gateway.models()
-        else:
-            answer = no_such_route(method, path).answer
-        headers = answer.headers | {"content-type": answer.media_type}
-        return httpx2.Response(answer.status, headers=headers, stream=_Content(answer, request))
-
-
-class _Content(httpx2.SyncByteStream, httpx2.AsyncByteStream):
-    def __init__(self, answer: Answer, request: httpx2.Request) -> None:
-        self._first, self._rest, self._request = answer.content, answer.rest, request
-
-    def __iter__(self) -> Iterator[bytes]:
-        yield self._first
-        while self._rest and (more := _result(_in_time(self._next(), self._request))) is not None:
-            yield more
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        yield self._first
-        while self._rest:
-            more = await asyncio.wrap_future(_submit(_in_time(self._next(), self._request)))
-            if more is None:
-                return
-            yield more
-
-    def close(self) -> None:
-        if self._rest:
-            _submit(self._stop())
-
-    async def aclose(self) -> None:
-        self.close()
-
-    async def _next(self) -> bytes | None:
-        return await anext(self._rest, None) if self._rest else None
-
-    async def _stop(self) -> None:
-        assert self._rest
-        with suppress(RuntimeError):  # It is being read, and is cancelled with its reader.
-            await self._rest.aclose()
+    return Transport(open_gateway(path, Routing.of(**settings), collect, on_decision))

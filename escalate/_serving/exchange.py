@@ -2,13 +2,13 @@
 
 from collections.abc import Container
 
-from escalate._confidence import TOP_LOGPROBS
-from escalate._judge import Judge
-from escalate._messages import Prompt, options_in
+from escalate._chat.confidence import TOP_LOGPROBS
+from escalate._chat.history import UnusedIds, neutral
+from escalate._chat.messages import Prompt, options_in
 from escalate._models.endpoint import length_field
+from escalate._policy.judge import Judge
 from escalate._serving import wire
 from escalate._serving.wire import Answer, Body
-from escalate._transcript import UnusedIds, neutral
 from escalate._vllm import FIELD
 
 

@@ -5,11 +5,11 @@ from collections.abc import AsyncGenerator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 
-from escalate._breaker import Breaker
-from escalate._completion import as_completion
-from escalate._decision import Decider, Decision, strong_failed
-from escalate._errors import RequestFailed
-from escalate._messages import Prompt
+from escalate._base.breaker import Breaker
+from escalate._base.errors import RequestFailed
+from escalate._chat.completion import as_completion
+from escalate._chat.messages import Prompt
+from escalate._policy.decision import Decider, Decision, strong_failed
 from escalate._serving import wire
 from escalate._serving.exchange import Exchange, needs_of
 from escalate._serving.settings import Routing

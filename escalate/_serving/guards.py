@@ -7,7 +7,7 @@ import os
 
 from starlette.requests import Request
 
-from escalate._errors import BadInput
+from escalate._base.errors import BadInput
 from escalate._serving.wire import Refusal
 
 KEY_VARIABLE = "ESCALATE_PROXY_API_KEY"

@@ -5,7 +5,7 @@ from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from escalate._decision import Decider, Reason
+from escalate._policy.decision import Decider, Reason
 from escalate._serving.wire import Answer
 
 Prices = Mapping[str, tuple[float, float]]

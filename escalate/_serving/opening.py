@@ -4,10 +4,10 @@ import logging
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from escalate._decision import Decider, Decision, Observer, router_at
-from escalate._errors import Unavailable
+from escalate._base.errors import Unavailable
 from escalate._features.tokens import weights_of
-from escalate._judge import Deployment, is_among
+from escalate._policy.decision import Decider, Decision, Observer, router_at
+from escalate._policy.judge import Deployment, is_among
 from escalate._serving.gateway import Gateway
 from escalate._serving.settings import Routing
 from escalate._serving.upstream import Upstream

@@ -2,11 +2,11 @@
 
 from pydantic import Field, ValidationError
 
-from escalate._budget import BURST
-from escalate._errors import BadInput
+from escalate._base.errors import BadInput
+from escalate._base.settings import Settings, Url
+from escalate._base.validation import explain
 from escalate._features.function import FeatureFunction
-from escalate._settings import Settings, Url
-from escalate._validation import explain
+from escalate._policy.budget import BURST
 
 
 class Routing(Settings):

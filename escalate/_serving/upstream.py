@@ -10,10 +10,10 @@ from urllib.parse import urlsplit
 
 import aiohttp
 
-from escalate._errors import BadInput, EscalateError, RequestFailed, Unavailable
-from escalate._judge import is_among
+from escalate._base.errors import BadInput, EscalateError, RequestFailed, Unavailable
 from escalate._models.keys import Key
 from escalate._models.server import Server
+from escalate._policy.judge import is_among
 from escalate._serving.wire import EVENTS, JSON, Body, Refusal, encoded
 
 CONNECT_SECONDS = 3.0

@@ -7,7 +7,7 @@ pools them when the middleware brings the ticket back.
 
 import json
 
-from escalate._errors import Unavailable
+from escalate._base.errors import Unavailable
 
 SUPPORTED = "0.32"
 FIELD = "hidden_states"

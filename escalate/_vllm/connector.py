@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import vllm
 
-from escalate._errors import BadInput
+from escalate._base.errors import BadInput
 from escalate._vllm import require_supported
 
 require_supported(vllm.__version__)

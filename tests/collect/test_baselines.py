@@ -6,9 +6,9 @@ import quiz
 from commands import point
 
 from escalate import EscalationPolicy
-from escalate._method import differ
-from escalate._router_file import read_router
-from escalate.collect._baselines import (
+from escalate._router.file import read_router
+from escalate._router.method import differ
+from escalate.collect._eval.selection import (
     cluster_sizes,
     consistency_scores,
     scores_when_serving,

@@ -8,12 +8,12 @@ from commands import Project, point
 from fake_server import error, serving
 
 from escalate import calibrate_budget
-from escalate._router_file import read_router
-from escalate.collect._episode import play
-from escalate.collect._job_file import read_job
-from escalate.collect._rollouts import roll_out, strong_share
-from escalate.collect._run import open_run
-from escalate.collect._step_scores import by_router
+from escalate._router.file import read_router
+from escalate.collect._eval.step_scores import by_router
+from escalate.collect._fit.calibration import roll_out, strong_share
+from escalate.collect._job.file import read_job
+from escalate.collect._sampling.episodes import play
+from escalate.collect._stages.run import open_run
 
 JOB = """
     tasks = { env = "vault:Vault", count = 100 }

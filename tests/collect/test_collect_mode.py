@@ -12,7 +12,7 @@ from fake_server import error
 from proxies import proxy_for, wait_for
 
 from escalate import EscalationPolicy, OpenAI
-from escalate._errors import BadInput
+from escalate._base.errors import BadInput
 from escalate.collect import Collector
 
 FEATURES = {"features.model": "quiz:features", "fit.penalties": [0.01], "strong.max_tokens": 20}

@@ -6,8 +6,8 @@ import quiz
 from commands import Project, point
 from safetensors.numpy import load_file
 
+from escalate.collect._eval.statistics import Bootstrap, Ranking, interval
 from escalate.collect._report.words import verdict
-from escalate.collect._statistics import Bootstrap, Ranking, interval
 
 METHODS = ["cross-validation", "holdout"]
 

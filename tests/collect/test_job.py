@@ -2,9 +2,9 @@ import pytest
 from commands import escalate
 from pydantic import BaseModel
 
-from escalate._errors import BadInput
-from escalate.collect._job import IDENTITY, RUNTIME, Job
-from escalate.collect._job_file import read_job
+from escalate._base.errors import BadInput
+from escalate.collect._job.file import read_job
+from escalate.collect._job.job import IDENTITY, RUNTIME, Job
 
 CLEAN = '[weak]\nmodel = "a/b"\n[strong]\nmodel = "c/d"\n[tasks]\npath = "tasks.jsonl"\n'
 

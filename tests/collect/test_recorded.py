@@ -6,7 +6,7 @@ import quiz
 from commands import Project, escalate
 
 from escalate import EscalationPolicy
-from escalate._errors import RouterMismatch
+from escalate._base.errors import RouterMismatch
 
 
 def rows(count=40, wrong="x"):

@@ -12,7 +12,7 @@ import vault
 from commands import Project, escalate
 
 from escalate import EscalationPolicy
-from escalate._router_file import read_router
+from escalate._router.file import read_router
 
 VAULT, TRAFFIC = (Path(__file__).with_name("released") / f"format-{n}" for n in (1, 2))
 

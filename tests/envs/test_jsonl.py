@@ -3,7 +3,7 @@ import json
 import pytest
 from quiz import TOOLS, question
 
-from escalate._errors import BadInput
+from escalate._base.errors import BadInput
 from escalate.envs import Prompt, Task, load_environment
 
 ROWS = [json.dumps({"messages": question(n), "tools": TOOLS}) for n in range(2)]

@@ -7,9 +7,9 @@ import pyarrow
 import pytest
 from pyarrow import parquet
 
-from escalate._errors import BadInput
+from escalate._base.errors import BadInput
 from escalate.envs import _rows, load_environment
-from escalate.envs._rows import read_rows, text_at
+from escalate.envs._shared.rows import read_rows, text_at
 
 ROWS = [{"Name": "é"}, {"Name": "b"}]
 LINES = "".join(json.dumps(row) + "\n" for row in ROWS).encode()

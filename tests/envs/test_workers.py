@@ -1,7 +1,7 @@
 import pytest
 
-from escalate._errors import Unavailable
-from escalate.envs._worker.pool import Workers, require
+from escalate._base.errors import Unavailable
+from escalate.envs._shared.worker.pool import Workers, require
 
 SCRIPT = """
 import os, signal, time

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from escalate import EscalationPolicy
-from escalate._budget import Pacer
+from escalate._policy.budget import Pacer
 
 CALIBRATION = np.linspace(0, 0.6, 601)
 STEPS = st.one_of(st.floats(-1, 1), st.just(1.0), st.sampled_from(["unscored", "weak down"]))

@@ -3,10 +3,10 @@ import math
 import pytest
 from quiz import TOOLS
 
-from escalate._completion import Reply
-from escalate._confidence import reported_confidence
-from escalate._cues import text_cues
-from escalate._messages import Prompt
+from escalate._chat.completion import Reply
+from escalate._chat.confidence import reported_confidence
+from escalate._chat.messages import Prompt
+from escalate._features.cues import text_cues
 
 PROMPT = Prompt([{"role": "user", "content": "Answer 12."}], TOOLS)
 BREAKS_SCHEMA = 15

@@ -7,11 +7,11 @@ from files import read_jsonl_gz
 from quiz import TOOLS, question, weak_reply
 
 from escalate import parse_action
-from escalate._completion import as_completion
-from escalate._errors import BadInput, GaveUp, RequestFailed, Unavailable
-from escalate._messages import Prompt
-from escalate._models import open_model
-from escalate._settings import ModelSettings
+from escalate._base.errors import BadInput, GaveUp, RequestFailed, Unavailable
+from escalate._chat.completion import as_completion
+from escalate._chat.messages import Prompt
+from escalate._models.opening import open_model
+from escalate._models.settings import ModelSettings
 
 PROMPT = Prompt(question(2), TOOLS)
 pytestmark = pytest.mark.usefixtures("no_backoff")

@@ -7,13 +7,13 @@ import torch
 from quiz import TOOLS
 from tiny_models import SMALL, cosine, save_tiny_model, stock_features, stock_model
 
-from escalate._completion import Completion, Reply
-from escalate._errors import BadInput, RequestFailed
-from escalate._local import engine, loading
-from escalate._local.request import Sampling, _draw
-from escalate._messages import Prompt
-from escalate._models import open_local
-from escalate._settings import ModelSettings
+from escalate._base.errors import BadInput, RequestFailed
+from escalate._chat.completion import Completion, Reply
+from escalate._chat.messages import Prompt
+from escalate._models.local import engine, loading
+from escalate._models.local.request import Sampling, _draw
+from escalate._models.opening import open_local
+from escalate._models.settings import ModelSettings
 
 OPTIONS = {
     "mistral": {"sliding_window": 16},

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from escalate._errors import Unavailable
+from escalate._base.errors import Unavailable
 from escalate._vllm import require_supported
 from escalate._vllm.worker import pooled
 

@@ -12,7 +12,7 @@ from fake_server import serving
 from tiny_models import save_tiny_model
 
 from escalate import EscalationPolicy
-from escalate._errors import BadInput, RouterMismatch
+from escalate._base.errors import BadInput, RouterMismatch
 
 EASY, HARD, MURKY = (quiz.question(number) for number in (500, 502, 503))
 
@@ -235,7 +235,7 @@ def test_an_in_process_router_reuses_the_generation_pass_and_checks_its_template
     monkeypatch.setattr(policy._decider.judge.source, "read", broken)
     assert type(policy.wrap(policy.generate)(EASY)) is str and policy.last_decision.reason == "kept"
 
-    tokenizer = policy._decider.judge.source._tokenizer
+    tokenizer = policy._decider.judge.source.model._tokenizer
     monkeypatch.setattr(tokenizer, "chat_template", "{{ messages[0] }}")
     with pytest.raises(RouterMismatch, match="chat template"):
         EscalationPolicy.load(project.out, strong=Strong())

@@ -7,10 +7,10 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 from escalate import DisagreementRouter, ProbabilityProbe, corrected_score
-from escalate._errors import BadInput
-from escalate._probe import ALWAYS_TRAIN, fit_probe
-from escalate._router_file import read_router
-from escalate.collect._disk_array import DiskArray
+from escalate._base.errors import BadInput
+from escalate._router.file import read_router
+from escalate._router.probe import ALWAYS_TRAIN, fit_probe
+from escalate.collect._fit.disk_array import DiskArray
 
 
 @pytest.fixture(scope="module")
@@ -58,8 +58,8 @@ def test_parts_read_from_disk_in_blocks_fit_as_one_matrix_in_memory_does(
     for state in x[::-1]:
         own.append(state[:, :20])
         shared.append(state[:1, 20:])
-    monkeypatch.setattr("escalate._design.BLOCK_BYTES", {"cpu": 10_000})
-    monkeypatch.setattr("escalate._design.KEPT_BYTES", 30_000)
+    monkeypatch.setattr("escalate._router.design.BLOCK_BYTES", {"cpu": 10_000})
+    monkeypatch.setattr("escalate._router.design.KEPT_BYTES", 30_000)
     parts = [part.view(np.arange(300)[::-1]) for part in (own, shared)]
     del own, shared
     probe, logits = fit_probe(parts, y, folds, [1, 0.1])
@@ -70,7 +70,7 @@ def test_parts_read_from_disk_in_blocks_fit_as_one_matrix_in_memory_does(
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 def test_a_gpu_fits_as_the_cpu_does(problem, monkeypatch):
     on_cpu = ProbabilityProbe.fit(*problem).predict(problem[0])
-    monkeypatch.setattr("escalate._design._WORTH_A_GPU", 0)
+    monkeypatch.setattr("escalate._router.design._WORTH_A_GPU", 0)
     torch.cuda.reset_peak_memory_stats()
     assert ProbabilityProbe.fit(*problem).predict(problem[0]) == pytest.approx(on_cpu, abs=0.003)
     assert torch.cuda.max_memory_allocated() > problem[0].nbytes

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from escalate._transcript import neutral
+from escalate._chat.history import neutral
 
 
 def calling(*ids, arguments="{}"):

@@ -2,8 +2,8 @@
 
 import json
 
-from escalate._environment import Task
-from escalate._messages import as_message
+from escalate._chat.messages import as_message
+from escalate._tasks.environment import Task
 from escalate.envs._bfcl.multi_turn import CATEGORIES
 from escalate.envs._bfcl.wheel import read_rows
 

@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from escalate import DisagreementRouter, ProbabilityProbe
-from escalate._completion import FeatureSpec
-from escalate._messages import text_of
-from escalate._router_file import FILE_NAME, RouterHeader, router_bytes
-from escalate._scorer import Scorer
+from escalate._chat.messages import text_of
+from escalate._features.backend import FeatureSpec
+from escalate._router.file import FILE_NAME, RouterHeader, router_bytes
+from escalate._router.scorer import Scorer
 
 LOW, HIGH = 0.1, 0.95
 

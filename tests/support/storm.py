@@ -42,7 +42,12 @@ class Storm:
         # Forked from a process that has done the imports, so that a start takes no time.
         self.processes = multiprocessing.get_context("forkserver")
         self.processes.set_forkserver_preload(
-            ["storm", "escalate.collect._stages", "escalate._logistic", "openai.types.chat"]
+            [
+                "storm",
+                "escalate.collect._stages.command",
+                "escalate._router.logistic",
+                "openai.types.chat",
+            ]
         )
 
     def fault(self, body):

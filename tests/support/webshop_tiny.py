@@ -2,7 +2,7 @@
 
 import json
 
-from escalate._messages import as_message
+from escalate._chat.messages import as_message
 from escalate.envs import Task
 
 KETTLE, LAMP, TEAPOT = "B0KETTLE01", "B0DESKLAMP", "B0TEAPOT01"

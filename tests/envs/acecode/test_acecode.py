@@ -8,7 +8,7 @@ from exercises import is_correct, said, write_rows
 from files import read_jsonl_gz
 from pyarrow import parquet
 
-from escalate._errors import BadInput
+from escalate._base.errors import BadInput
 from escalate.envs import load_environment
 from escalate.envs._code.calls import calls_of
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from exercises import is_correct, write_rows
 
-from escalate._errors import Unavailable
+from escalate._base.errors import Unavailable
 from escalate.envs import load_environment
 from escalate.envs._code import bubblewrap
 from escalate.envs._code import sandbox as module

@@ -8,10 +8,10 @@ from itertools import pairwise
 import pytest
 from bfcl_trajectories import calling, play, reference_replies, references, with_tool_calls
 
-from escalate._actions import same_action
-from escalate._environment import Outcome, Task
-from escalate._errors import BadInput
-from escalate._messages import as_message
+from escalate._actions.action import same_action
+from escalate._base.errors import BadInput
+from escalate._chat.messages import as_message
+from escalate._tasks.environment import Outcome, Task
 from escalate.envs import load_environment
 from escalate.envs._bfcl.multi_turn import CATEGORIES, BfclMultiTurn
 from escalate.envs._bfcl.wheel import official

@@ -16,7 +16,7 @@ from bfcl_trajectories import (
 )
 from files import read_jsonl_gz
 
-from escalate._messages import as_message
+from escalate._chat.messages import as_message
 from escalate.envs._bfcl.export import DECODER_MODEL
 from escalate.envs._bfcl.multi_turn import BfclMultiTurn
 from escalate.envs._bfcl.wheel import official

@@ -11,8 +11,8 @@ import mpmath
 import pytest
 from bfcl_trajectories import calling, play
 
-from escalate._environment import Task
-from escalate._messages import as_message
+from escalate._chat.messages import as_message
+from escalate._tasks.environment import Task
 from escalate.envs._bfcl.multi_turn import BfclMultiTurn
 from escalate.envs._bfcl.wheel import official, read_rows
 

@@ -7,7 +7,7 @@ import pytest
 from exercises import is_correct, said, write_rows
 from files import read_jsonl_gz
 
-from escalate._errors import BadInput
+from escalate._base.errors import BadInput
 from escalate.envs import Prompt, _math, load_environment
 
 ROW = {"problem": "Halve one.", "answer": r"\frac{1}{2}", "solution": "A secret."}

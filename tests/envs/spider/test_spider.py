@@ -9,7 +9,7 @@ import pytest
 from exercises import is_correct, said, write_rows
 from files import read_jsonl_gz
 
-from escalate._errors import BadInput, Unavailable
+from escalate._base.errors import BadInput, Unavailable
 from escalate.envs import load_environment
 from escalate.envs._spider import databases
 

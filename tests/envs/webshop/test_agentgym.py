@@ -9,8 +9,8 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 from webshop_tiny import play
 
-from escalate._errors import BadInput, RequestFailed, Unavailable
-from escalate._messages import as_message
+from escalate._base.errors import BadInput, RequestFailed, Unavailable
+from escalate._chat.messages import as_message
 from escalate.envs._webshop.environment import WebShop
 
 

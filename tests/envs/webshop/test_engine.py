@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from webshop_tiny import KETTLE, LAMP, TEAPOT, play, task_asking
 
-from escalate._errors import BadInput, Unavailable
-from escalate._messages import as_message
+from escalate._base.errors import BadInput, Unavailable
+from escalate._chat.messages import as_message
 from escalate.envs import Outcome, Task, load_environment
 from escalate.envs._webshop import indexing, nouns
 from escalate.envs._webshop.environment import WebShop

@@ -3,7 +3,7 @@ import json
 import pytest
 from webshop_tiny import KETTLE, play
 
-from escalate._messages import as_message
+from escalate._chat.messages import as_message
 from escalate.envs._webshop import engine
 from escalate.envs._webshop.actions import ShopAction, read_action
 from escalate.envs._webshop.environment import WebShop

@@ -7,8 +7,8 @@ import webshop_original
 from webshop_original import RecordedEnv, recorded_server
 from webshop_tiny import play
 
-from escalate._errors import BadInput, RequestFailed
-from escalate._messages import as_message
+from escalate._base.errors import BadInput, RequestFailed
+from escalate._chat.messages import as_message
 from escalate.envs._webshop.environment import WebShop
 
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from webshop_tiny import finish, play
 
-from escalate._messages import as_message
+from escalate._chat.messages import as_message
 from escalate.envs import scripted_shopper
 from escalate.envs._webshop.actions import read_action
 from escalate.envs._webshop.analyzer import terms

@@ -3,8 +3,8 @@ import random
 import pytest
 from webshop_tiny import KETTLE, LAMP, TEAPOT, finish, play, task_asking
 
-from escalate._errors import BadInput
-from escalate._messages import as_message
+from escalate._base.errors import BadInput
+from escalate._chat.messages import as_message
 from escalate.envs import scripted_shopper
 from escalate.envs._webshop.environment import WebShop
 

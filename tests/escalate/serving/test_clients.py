@@ -12,7 +12,7 @@ from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from proxies import free_port
 
 import escalate
-from escalate._errors import BadInput, RouterMismatch
+from escalate._base.errors import BadInput, RouterMismatch
 
 
 @pytest.fixture
@@ -113,14 +113,16 @@ def test_the_weak_reply_stands_in_for_a_strong_side_that_fails(connect, strong, 
 
 
 def test_a_strong_side_that_hangs_is_waited_for_once(connect, strong, monkeypatch):
-    monkeypatch.setattr("escalate._breaker.SLOW_SECONDS", 0.1)
+    monkeypatch.setattr("escalate._base.breaker.SLOW_SECONDS", 0.1)
     client = connect(strong_timeout=0.3, cap=False, adapt=False)
     strong.fault = lambda body: HANG
     assert [ask(client, HIGH) for _ in range(4)] == ["weak"] * 4 and len(strong.requests) == 1
 
     strong.fault = lambda body: None
     later = time.monotonic
-    monkeypatch.setattr("escalate._breaker.time", type("", (), {"monotonic": lambda: later() + 11}))
+    monkeypatch.setattr(
+        "escalate._base.breaker.time", type("", (), {"monotonic": lambda: later() + 11})
+    )
     assert [ask(client, HIGH) for _ in range(2)] == ["strong"] * 2
 
 

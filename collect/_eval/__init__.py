@@ -1,0 +1,1 @@
+"""Tests a router and its baselines. Only this sees correct answers."""

@@ -1,0 +1,120 @@
+"""What an evaluation finds, in the shape of `report.json`."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from escalate._base.arrays import Floats
+from escalate.collect._eval.statistics import interval
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A figure and its 95% interval. None where the data do not define or bound it."""
+
+    value: float | None
+    low: float | None
+    high: float | None
+
+    @classmethod
+    def of(cls, draws: Floats) -> "Estimate":
+        return cls(None if np.isnan(draws[0]) else float(draws[0]), *interval(draws))
+
+
+@dataclass(frozen=True)
+class Point:
+    """One budget, calibrated on validation tasks and then measured on test tasks."""
+
+    budget: float
+    realized: float
+    success: float
+    low: float
+    high: float
+    tau: float | None
+    cost: float
+    """Of one task, on average, at the job's prices."""
+    over_random: Estimate | None
+    """Success less that of random escalation at the same realised share."""
+    over_raw: Estimate | None
+    """Success less the height of raw's curve at the same realised share."""
+
+
+@dataclass(frozen=True)
+class CurvePoint:
+    share: float
+    success: float
+    low: float
+    high: float
+    cost: float
+
+
+@dataclass(frozen=True)
+class SignalResult:
+    weak_samples: int
+    reference: bool
+    apgr: float | None
+    apgr_low: float | None
+    apgr_high: float | None
+    apgr_over_random: Estimate
+    apgr_over_raw: Estimate | None
+    cpt_50: Estimate
+    cpt_80: Estimate
+    points: list[Point]
+    curve: list[CurvePoint]
+
+
+@dataclass(frozen=True)
+class Selection:
+    """One way to choose among weak replies: its success alone, and routed at the job's budget."""
+
+    weak_samples: int
+    weak: Estimate
+    signals: dict[str, Point]
+
+
+@dataclass(frozen=True)
+class Failure:
+    task: str
+    stage: str
+    error: str
+
+
+@dataclass(frozen=True)
+class Results:
+    metric: Literal["accuracy", "success", "agreement"]
+    tasks: int
+    """Tasks behind the figures. Those that failed are among them, as failures."""
+    weak: float
+    strong: float
+    gap: Estimate
+    weak_cost: float
+    strong_cost: float
+    """Of one task with that model alone."""
+    over_both: Estimate
+    """The saved router's success at the job's budget, less that of the better model alone."""
+    reach: float | None
+    """The share that it escalates at tau = 0, and so at most. Known for single-turn tasks."""
+    signals: dict[str, SignalResult]
+    selection: dict[str, Selection] = field(default_factory=dict)
+    failures: list[Failure] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class RoutedStep:
+    state: str
+    weak_sample: int
+    strong_sample: int
+    score: float
+    tau: float
+    escalated: bool
+
+
+@dataclass(frozen=True)
+class RoutedEpisode:
+    """A test episode under the saved router, at the job's budget."""
+
+    task: str
+    success: bool | None
+    steps: list[RoutedStep]
+    error: str | None = None

@@ -1,0 +1,116 @@
+"""Curves, their summaries, and intervals from resampling whole scenarios.
+
+A figure's "draws" are its value on the data as they are, followed by its value in each resample.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from escalate._base.arrays import Floats
+
+DRAWS = 1000
+SHARES = np.linspace(0, 1, 101)
+
+
+class Bootstrap:
+    """The same resamples serve every figure, so differences between figures are paired."""
+
+    def __init__(self, scenarios: Sequence[str], seed: int) -> None:
+        names, self._scenario = np.unique(scenarios, return_inverse=True)
+        count, generator = len(names), np.random.default_rng(seed % 2**32)
+        self._counts = np.ones((1 + DRAWS, count))
+        for row in self._counts[1:]:
+            row[:] = np.bincount(generator.integers(count, size=count), minlength=count)
+
+    def total(self, values: ArrayLike) -> Floats:
+        """The draws of a sum over rows."""
+        return self._counts @ np.bincount(self._scenario, np.asarray(values, dtype=np.float64))
+
+    def mean(self, values: ArrayLike) -> Floats:
+        return self.total(values) / self.total(np.ones(len(self._scenario)))
+
+    def rate(self, draws: Floats, least: int = 0) -> tuple[float, float, float]:
+        """A figure from `least` to 1, such as a rate or a difference of two, and its interval."""
+        value, (low, high) = draws[0], np.quantile(draws[1:], [0.025, 0.975])
+        if np.isclose(low, high):
+            # Resampling finds no doubt where all scenarios agree. But this share may be unseen.
+            unseen = 1 - 0.025 ** (1 / self._counts.shape[1])
+            low, high = value - unseen * (value - least), value + unseen * (1 - value)
+        return float(value), float(low), float(high)
+
+    def curve(self, corners: Callable[[Floats], tuple[Floats, Floats]]) -> "Curve":
+        """The line through `corners` of the rows' weights: shares from 0 to 1, and successes."""
+        heights, areas = np.empty((1 + DRAWS, len(SHARES))), np.empty(1 + DRAWS)
+        for draw, counts in enumerate(self._counts):
+            shares, successes = corners(counts[self._scenario])
+            heights[draw] = np.interp(SHARES, shares, successes)
+            heights[draw, [0, -1]] = successes[[0, -1]]
+            areas[draw] = area(shares, successes)
+        return Curve(heights, areas)
+
+
+@dataclass(frozen=True)
+class Curve:
+    """The draws of a curve's height at each of `SHARES`, and of the area under it."""
+
+    heights: Floats
+    areas: Floats
+
+    def at(self, shares: Floats) -> Floats:
+        """Each draw's height at that draw's share."""
+        left = np.minimum((shares * (len(SHARES) - 1)).astype(int), len(SHARES) - 2)
+        a, b = (self.heights[np.arange(len(shares)), left + step] for step in (0, 1))
+        heights: Floats = a + (b - a) * (shares - SHARES[left]) / SHARES[1]
+        return heights
+
+    def apgr(self) -> Floats:
+        return self._recovered(self.areas[:, None])[:, 0]
+
+    def cpt(self, level: float) -> Floats:
+        """The least share at which PGR reaches `level`."""
+        recovered = self._recovered(self.heights)
+        right = np.argmax(recovered >= level, axis=1)
+        a, b = (recovered[np.arange(len(right)), right + step] for step in (-1, 0))
+        shares: Floats = SHARES[right] - SHARES[1] * (b - level) / (b - a)
+        return shares
+
+    def _recovered(self, successes: Floats) -> Floats:
+        """PGR, which is NaN unless strong beats weak."""
+        weak, gap = self.heights[:, :1], self.heights[:, -1:] - self.heights[:, :1]
+        return (successes - weak) / np.where(gap > 1e-9, gap, np.nan)
+
+
+def area(shares: Floats, successes: Floats) -> float:
+    return float((shares[1:] - shares[:-1]) @ (successes[1:] + successes[:-1]) / 2)
+
+
+def interval(draws: Floats) -> tuple[float | None, float | None]:
+    """The 95% interval of some draws. Undefined ones count against both ends."""
+    low = np.quantile(np.nan_to_num(draws[1:], nan=-np.inf), 0.025, method="lower")
+    high = np.quantile(np.nan_to_num(draws[1:], nan=np.inf), 0.975, method="higher")
+    bounded = np.isfinite([draws[0], low, high]).all()
+    return (float(low), float(high)) if bounded else (None, None)
+
+
+class Ranking:
+    """A mean, such as success or cost, as replies are escalated from the highest score down."""
+
+    def __init__(self, scores: Floats, kept: Floats, escalated: Floats) -> None:
+        """`scores` and `kept` are by state and sample, `escalated` by state. NaN: it failed."""
+        self._kept = kept.mean(axis=1)
+        states, samples = np.nonzero(~np.isnan(scores))
+        # Tied replies go together, so that their order in the file decides nothing.
+        _, rank = np.unique(-scores[states, samples], return_inverse=True)
+        self._rank = rank + 1  # Rank 0 is empty, and so gives the curve's start.
+        self._state = states
+        self._gain = (escalated[states] - kept[states, samples]) / scores.shape[1]
+
+    def corners(self, weights: Floats) -> tuple[Floats, Floats]:
+        """Shares escalated and the mean at each, with each state counted `weights` times."""
+        weight = weights[self._state]
+        steps = np.bincount(self._rank, weight).cumsum()
+        gains = np.bincount(self._rank, weight * self._gain).cumsum()
+        return steps / max(steps[-1], 1), (self._kept @ weights + gains) / weights.sum()

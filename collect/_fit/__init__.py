@@ -1,0 +1,1 @@
+"""From labelled states to a calibrated router."""

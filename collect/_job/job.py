@@ -1,0 +1,193 @@
+"""A job's settings, and which of them a run may change when it resumes."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import ConfigDict, Field, field_validator, model_validator
+
+from escalate._base.settings import Settings
+from escalate._features.settings import FeatureSettings, source_of
+from escalate._models.settings import ModelSettings
+from escalate._router.probe import PENALTIES
+from escalate.collect._job.signals import Learned, SignalName
+
+Side = Literal["weak", "strong"]
+SIDES: tuple[Side, ...] = ("weak", "strong")
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class TaskSettings(Settings):
+    """Any other key is an option of the environment."""
+
+    model_config = ConfigDict(extra="allow")
+
+    env: str | None = Field(default=None, min_length=1)
+    """A bundled environment, or your own as `module:name`. See `Job.environment`."""
+    path: str | None = None
+    """The file or folder that the environment reads."""
+    limit: int | None = Field(default=None, ge=1)
+    """Use only the first tasks."""
+
+    @field_validator("path")
+    @classmethod
+    def _at_home(cls, path: str) -> str:
+        try:
+            return str(Path(path).expanduser())
+        except RuntimeError:
+            raise ValueError("it starts with a home folder that does not exist") from None
+
+
+class SideSettings(ModelSettings):
+    input_price: float = Field(default=0, ge=0)
+    """The price of a million prompt tokens, for the report."""
+    output_price: float = Field(default=0, ge=0)
+    """The price of a million reply tokens."""
+
+
+class WeakSettings(SideSettings):
+    samples: int = Field(default=10, ge=1, le=1000)
+    """K: replies drawn at each state."""
+
+
+class StrongSettings(SideSettings):
+    samples: int = Field(default=10, ge=2, le=1000)
+    """K: replies drawn at each state. g compares them with each other."""
+
+
+class CollectSettings(Settings):
+    concurrency: int = Field(default=32, ge=1, le=4096)
+    """Episodes in flight."""
+    max_strong_tokens: int | None = Field(default=None, ge=0)
+    """A cap on the strong model's prompt and reply tokens, over the life of the folder."""
+    phases: int = Field(default=2, ge=1, le=100)
+    """DAgger phases. Single-turn tasks always have one."""
+    schedule: str | None = None
+    """`module:name` of a function from (score, phase) to the chance of escalating."""
+    max_steps: int = Field(default=200, ge=1)
+    """An episode that is still going after this many steps has failed."""
+    ray: str | None = Field(default=None, min_length=1)
+    """Collect on Ray: `auto` for the cluster that this machine is in, or its address."""
+    ray_workers: int | None = Field(default=None, ge=1, le=1024)
+    """The processes that share the episodes in flight. The default is one for each machine."""
+
+
+class SplitSettings(Settings):
+    method: Literal["auto", "holdout", "cross-validation"] = "auto"
+    """`auto` cross-validates single-turn tasks with fewer than 1,000 scenarios."""
+    validation: float = Field(default=0.2, gt=0, lt=1)
+    """The share of scenarios that calibrates tau, in a holdout split."""
+    test: float = Field(default=0.2, gt=0, lt=1)
+    """The share of scenarios that the report is made from, in a holdout split."""
+
+    @model_validator(mode="after")
+    def _leaves_training_tasks(self) -> Self:
+        if self.validation + self.test >= 1:
+            raise ValueError("validation and test leave no tasks for training")
+        return self
+
+
+class FitSettings(Settings):
+    signal: Learned = "default"
+    """What the saved router scores by. `corrected` is the paper's."""
+    penalties: list[Annotated[float, Field(gt=0)]] = Field(default=list(PENALTIES), min_length=1)
+    """The L2 penalties that each probe chooses from, without seeing test tasks."""
+
+
+class EvalSettings(Settings):
+    budgets: list[Share] = Field(default=[0.1, 0.2, 0.4, 0.6], min_length=1)
+    """The budgets that get a point on each curve."""
+    rollouts: int = Field(default=1, ge=1, le=100)
+    """Independent episodes of each multi-step task, for each point."""
+    signals: list[SignalName] | None = None
+    """What to test beside the router, `corrected` and random. See `Job.wants`."""
+    episodes: int = Field(default=200, ge=0)
+    """How many test episodes the page shows."""
+
+
+class Job(Settings):
+    tasks: TaskSettings = TaskSettings()
+    weak: WeakSettings
+    strong: StrongSettings
+    features: FeatureSettings = FeatureSettings()
+    collect: CollectSettings = CollectSettings()
+    split: SplitSettings = SplitSettings()
+    fit: FitSettings = FitSettings()
+    eval: EvalSettings = EvalSettings()
+    equivalence: str | None = None
+    """`parsed`, `effect`, or a function as `module:name`. The default is the environment's."""
+    budget: Share = 0.2
+    """The budget that the router uses when it is loaded without one."""
+    seed: int = 0
+    """Decides samples, splits and bootstrap draws."""
+
+    @model_validator(mode="after")
+    def _has_a_feature_source(self) -> Self:
+        source_of(self.features, self.weak)
+        return self
+
+    @model_validator(mode="after")
+    def _cap_can_be_kept(self) -> Self:
+        if self.collect.max_strong_tokens is not None and not self.strong.reply_limit:
+            raise ValueError(
+                "strong.omit leaves replies without a limit, so collect.max_strong_tokens cannot "
+                "be kept. Put the limit that the server takes in strong.extra_body."
+            )
+        return self
+
+    @property
+    def environment(self) -> str:
+        """`tasks.env`, or else your own tasks if there is a path and BFCL's if there is none."""
+        return self.tasks.env or ("jsonl" if self.tasks.path else "bfcl_single_turn")
+
+    @property
+    def environment_options(self) -> dict[str, Any]:
+        path = {"path": self.tasks.path} if self.tasks.path else {}
+        return (self.tasks.model_extra or {}) | path
+
+    @property
+    def budgets(self) -> list[float]:
+        return sorted({*self.eval.budgets, self.budget})
+
+    def wants(self, signal: SignalName, unasked: bool = True) -> bool:
+        """Whether to test `signal`. `unasked` is the answer if the job lists none."""
+        listed = unasked if self.eval.signals is None else signal in self.eval.signals
+        return listed or signal in (self.fit.signal, "corrected", "random")
+
+    def side(self, side: Side) -> WeakSettings | StrongSettings:
+        return self.weak if side == "weak" else self.strong
+
+    def identity(self) -> dict[str, Any]:
+        """The settings that the stored replies depend on, by dotted key."""
+        dumped = self.model_dump(mode="json")
+        values = {}
+        for key in sorted(IDENTITY):
+            table, _, name = key.rpartition(".")
+            values[key] = (dumped[table] if table else dumped)[name]
+        options = {f"tasks.{k}": dumped["tasks"][k] for k in self.tasks.model_extra or {}}
+        options = {key: value for key, value in options.items() if key not in RUNTIME}
+        return values | options | {"tasks.env": self.environment}
+
+
+def _on_both_sides(*names: str) -> set[str]:
+    return {f"{side}.{name}" for side in SIDES for name in names}
+
+
+IDENTITY = frozenset(
+    _on_both_sides("model", "temperature", "top_p", "max_tokens", "stop", "tool_format")
+    | _on_both_sides("extra_body", "omit")
+    | {"tasks.env", "collect.schedule", "split.validation", "split.test", "seed"}
+)
+"""A change to one of these, or to an environment's option, refuses to resume."""
+
+RUNTIME = frozenset(
+    _on_both_sides(
+        "url", "replicas", "api_key_env", "supports_n", "check_listing", "timeout", "attempts"
+    )
+    | _on_both_sides("batch_size", "device", "samples", "logprobs", "input_price", "output_price")
+    | {"features.plugin", "features.window", "fit.signal", "eval.signals", "eval.episodes"}
+    | {"tasks.path", "tasks.url", "tasks.limit", "features.model", "features.url", "features.layer"}
+    | {"collect.concurrency", "collect.max_strong_tokens", "collect.phases", "collect.max_steps"}
+    | {"collect.ray", "collect.ray_workers"}
+    | {"split.method", "fit.penalties", "eval.budgets", "eval.rollouts", "equivalence", "budget"}
+)
+"""These may change between commands. Stored replies stay valid; only missing ones are bought."""

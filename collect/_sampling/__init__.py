@@ -1,0 +1,1 @@
+"""Playing episodes and buying their replies: labels, DAgger and Ray."""

@@ -1,0 +1,104 @@
+"""Turns a state's stored replies into d and g. No correct answer comes near."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from escalate._base.arrays import Floats
+from escalate._base.errors import BadInput, Unavailable, suggestion
+from escalate._base.imports import import_named, names_code
+from escalate._chat.completion import Reply
+from escalate._chat.messages import Prompt
+from escalate._router.method import differ, empirical_targets
+from escalate._tasks.environment import Environment, Episode
+from escalate.collect._eval.selection import cluster_sizes
+from escalate.collect._job.job import SIDES, Job, Side
+from escalate.collect._sampling.workers import console
+from escalate.collect._store.state import State
+from escalate.collect._store.store import Store
+
+
+class Labeller:
+    def __init__(self, job: Job, environment: Environment, store: Store) -> None:
+        self._job = job
+        self._environment = environment
+        self._store = store
+        self._equivalent: Callable[[Any, Any], object] | None = None
+        self.equivalence: str = job.equivalence or environment.equivalences[0]
+        if names_code(self.equivalence):
+            self._equivalent = import_named(self.equivalence)
+        elif self.equivalence not in ("parsed", "effect"):
+            known = ("parsed", "effect", "module:name")
+            raise BadInput(
+                f"Unknown equivalence {self.equivalence!r}. {suggestion(self.equivalence, known)}"
+            )
+        elif self.equivalence == "effect" and "effect" not in environment.equivalences:
+            console.print("This environment cannot be copied, so parsed actions are compared.")
+            self.equivalence = "parsed"
+
+    def is_labelled(self, key: str) -> bool:
+        """Whether the store holds all that this state's targets need."""
+        counts = {side: self._job.side(side).samples for side in SIDES}
+        return self._store.has(
+            "effects" if self.equivalence == "effect" else "replies", key, counts
+        )
+
+    def try_effects(self, state: State, episode: Episode) -> None:
+        """Store each sample's effect now, while the episode is at this state."""
+        if self.equivalence == "effect" and not self.is_labelled(state.key):
+            for side in SIDES:
+                effects = _effects(episode, self.replies(state.key, side))
+                self._store.put_effects(state.key, side, dict(enumerate(effects)))
+
+    def replies(self, key: str, side: Side) -> list[Reply]:
+        stored = self._store.replies(key, side)
+        return [stored[sample] for sample in self._samples(side)]
+
+    def targets(self, key: str) -> tuple[Floats, float]:
+        weak, strong = (self._actions(key, side) for side in SIDES)
+        with self._comparing():
+            return empirical_targets(weak, strong, self._equivalent)
+
+    def weak_cluster_sizes(self, key: str) -> list[int]:
+        return self._cluster_sizes(self._actions(key, "weak"))
+
+    def cluster_sizes_now(self, state: State, episode: Episode, replies: list[Reply]) -> list[int]:
+        """The same for any replies, while the episode is at their state."""
+        if self.equivalence == "effect":
+            return self._cluster_sizes(_effects(episode, replies))
+        return self._cluster_sizes(self._parsed(state.prompt, replies))
+
+    def _cluster_sizes(self, actions: Sequence[object]) -> list[int]:
+        with self._comparing():
+            return cluster_sizes(actions, lambda a, b: differ(a, b, self._equivalent))
+
+    @contextmanager
+    def _comparing(self) -> Iterator[None]:
+        try:
+            yield
+        except Unavailable:
+            raise
+        except Exception as error:
+            raise BadInput(
+                f"The equivalence {self.equivalence} raised {type(error).__name__}: {error}. "
+                "Put it right and run this again: the replies are stored."
+            ) from error
+
+    def _actions(self, key: str, side: Side) -> list[object]:
+        if self.equivalence == "effect":
+            effects = self._store.effects(key, side)
+            return [effects[sample] for sample in self._samples(side)]
+        return self._parsed(self._store.state(key).prompt, self.replies(key, side))
+
+    def _parsed(self, prompt: Prompt, replies: list[Reply]) -> list[object]:
+        # Samples are often the same, and reading one can be slow.
+        messages = {repr(reply.message): reply.message for reply in replies if not reply.cut_off}
+        actions = {name: self._environment.action(prompt, m) for name, m in messages.items()}
+        return [None if reply.cut_off else actions[repr(reply.message)] for reply in replies]
+
+    def _samples(self, side: Side) -> range:
+        return range(self._job.side(side).samples)
+
+
+def _effects(episode: Episode, replies: list[Reply]) -> list[str | None]:
+    return [None if reply.cut_off else episode.effect(reply.message) for reply in replies]

@@ -1,0 +1,110 @@
+"""Hands a run's episodes to workers on a Ray cluster."""
+
+import logging
+import math
+import sys
+import threading
+import uuid
+from contextlib import suppress
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from escalate._base.errors import Unavailable
+from escalate._router.scorer import Scorer
+from escalate._tasks.environment import Loader, Task
+from escalate.collect._sampling.episodes import Played
+from escalate.collect._sampling.ray.keeper import Keeper, result_of
+from escalate.collect._sampling.ray.worker import Worker
+from escalate.collect._stages.run import Run
+
+RETRIES = 5
+"""How often an episode may lose its worker."""
+_POLL_SECONDS = 0.5
+
+
+class Cluster:
+    """Connects when the first episode is played, so a finished run needs no cluster."""
+
+    def __init__(self, run: Run, load: Loader) -> None:
+        self._run, self._load = run, load
+        self._keeper: Any = None
+        self._places: SimpleQueue[Any] = SimpleQueue()
+        """A worker for each episode that it has room for."""
+        self._starting = threading.Lock()
+        self._failure: Unavailable | None = None
+
+    def play(self, phase: int, task: Task, scorer: Scorer | None) -> Played:
+        self._start()
+        worker = self._places.get()
+        try:
+            call = worker.play.remote(phase, task, scorer)
+            while not ray.wait([call], timeout=_POLL_SECONDS)[0]:
+                if self._run.sampler.stop.is_set():
+                    worker.stop.remote()
+                    break
+            played: Played = result_of(call)
+        finally:
+            self._places.put(worker)
+        self._count_tokens()
+        return played
+
+    def close(self) -> None:
+        if self._keeper:
+            with suppress(Unavailable):
+                self._count_tokens()
+                result_of(self._keeper.close.remote())
+            ray.shutdown()
+
+    def _count_tokens(self) -> None:
+        self._run.sampler.cap.spent = result_of(self._keeper.spent.remote())
+
+    def _start(self) -> None:
+        with self._starting:
+            if not (self._keeper or self._failure):
+                try:
+                    ray.init(self._run.job.collect.ray, logging_level=logging.ERROR)
+                except (ConnectionError, ValueError) as error:
+                    self._failure = Unavailable(
+                        f"Cannot reach the Ray cluster {self._run.job.collect.ray!r}: {error} "
+                        "Start one with `ray start --head`, or leave collect.ray out."
+                    )
+                else:
+                    self._start_actors()
+            if self._failure:
+                raise self._failure
+
+    def _start_actors(self) -> None:
+        run, settings = self._run, self._run.job.collect
+        count = settings.ray_workers or sum(node["Alive"] for node in ray.nodes())
+        each = math.ceil(settings.concurrency / count)
+        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+        # Every episode may be waiting at the cap, while others settle.
+        threads = 2 * count * each + count
+        keepers: Any = ray.remote(num_cpus=0, max_concurrency=threads, scheduling_strategy=here)
+        name = f"escalate-keeper-{uuid.uuid4().hex}"
+        self._keeper = (
+            keepers(Keeper)
+            .options(name=name)
+            .remote(run.folder.resolve(), settings.max_strong_tokens, run.sampler.cap.spent)
+        )
+        # Episodes wait for endpoints, so a worker claims no core, and any machine can take it over.
+        workers: Any = ray.remote(
+            num_cpus=0,
+            max_concurrency=each + 1,
+            max_restarts=-1,
+            max_task_retries=RETRIES,
+            scheduling_strategy="SPREAD",
+        )
+        job, paths = run.job, [str(Path(path).resolve()) for path in sys.path]
+        if job.tasks.path:
+            tasks = job.tasks.model_copy(update={"path": str(Path(job.tasks.path).resolve())})
+            job = job.model_copy(update={"tasks": tasks})
+        started = [
+            workers(Worker).remote(number, name, job, self._load, paths) for number in range(count)
+        ]
+        for worker in started * each:
+            self._places.put(worker)

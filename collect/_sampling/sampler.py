@@ -1,0 +1,207 @@
+"""Replies and features from the store, bought or computed only when they are missing."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from itertools import count, takewhile
+from typing import cast
+
+import numpy as np
+
+from escalate._base.errors import BadInput, RequestFailed, Unavailable
+from escalate._chat.completion import Completion, Features, Reply
+from escalate._chat.confidence import UNREPORTED
+from escalate._chat.messages import digest
+from escalate._features.backend import FeatureSource, FeatureSpec
+from escalate._features.in_process import InProcessFeatures
+from escalate._features.opening import open_features
+from escalate._features.parts import Parts, parts_of
+from escalate._features.settings import source_of
+from escalate._models.backend import Model
+from escalate._models.opening import open_model
+from escalate._tasks.environment import Recording
+from escalate._vllm import FIELD
+from escalate.collect._job.job import SIDES, Job, Side
+from escalate.collect._sampling.recording import replay
+from escalate.collect._sampling.token_cap import TokenCap
+from escalate.collect._store.state import GREEDY, State
+from escalate.collect._store.store import Store
+
+_ROOM_EACH = 256 * 1024
+"""Bytes for the replies and features of one request in flight."""
+
+
+class Stopped(Unavailable):
+    """The run is ending, so nothing more is bought."""
+
+
+class Sampler:
+    """Models are opened on the first miss, so a finished run needs none of them."""
+
+    def __init__(
+        self, job: Job, store: Store, recording: Recording | None, cap: TokenCap | None = None
+    ) -> None:
+        self._recording = recording
+        self._job = job
+        self._store = store
+        bought = store.usage("strong")
+        spent = bought["prompt_tokens"] + bought["completion_tokens"]
+        self.cap = cap or TokenCap(job.collect.max_strong_tokens, spent)
+        self.stop = threading.Event()
+        self._opening = threading.RLock()
+        self._source = source_of(job.features, job.weak)
+        settings = (self._source, job.features.model or job.weak.model, job.features.layer)
+        window = [job.features.window] if job.features.window else []
+        self._features_name = f"features {digest(*settings, *window)[:12]}"
+        self._feature_source: FeatureSource | None = None
+        self._models: dict[Side, Model] = {}
+
+    def check(self) -> None:
+        """Raise if a model or the feature source cannot be used. Costs nothing."""
+        self._open_models()
+
+    def replies(self, state: State, side: Side, samples: Sequence[int]) -> list[Reply]:
+        """The replies with these numbers. Each purchase is stored before it is used."""
+        stored = self._store.replies(state.key, side)
+        while missing := [sample for sample in samples if sample not in stored]:
+            first = missing[0]
+            wanted = list(takewhile(missing.__contains__, count(first)))
+            completion = self._buy(state, side, first, len(wanted))
+            self._store.put_replies(state, side, first, completion)
+            stored.update(enumerate(completion.replies, first))
+            if features := self._features_with(state, completion):
+                self._keep_features(state.key, wanted[: len(completion.replies)], features)
+        return [stored[sample] for sample in samples]
+
+    def features(self, key: str, samples: Sequence[int]) -> Features:
+        """The features of stored weak samples."""
+        if not (features := self._store.features(self._features_name, key, samples)):
+            self._keep_features(key, samples, self._read_features(key, samples))
+            return self.features(key, samples)
+        return features
+
+    def has_features(self, key: str) -> bool:
+        """Whether those of all the labelled weak samples are stored."""
+        return self._store.has_features(self._features_name, key, self._job.weak.samples)
+
+    def parts(self, state: State, samples: Sequence[int]) -> Parts:
+        """All that a probe could read of these weak samples."""
+        replies = self.replies(state, "weak", samples)
+        asked = self._job.weak.logprobs and self._job.weak.url
+        replies = [
+            replace(reply, confidence=reply.confidence or UNREPORTED if asked else None)
+            for reply in replies
+        ]
+        return parts_of(state.prompt, replies, self.features(state.key, samples))
+
+    def forget_stale_features(self) -> None:
+        """A feature function keeps its name when it is edited, so ask it again what it gives."""
+        if self._source != "function":
+            return
+        for key in self._store.states_with_features(self._features_name, limit=8):
+            if stored := self._store.features(self._features_name, key, [0]):
+                fresh = self._read_features(key, [0])
+                old, new = (np.append(f.prompt, f.replies) for f in (stored, fresh))
+                if old.shape != new.shape or np.linalg.norm(new - old) > 1e-2 * np.linalg.norm(old):
+                    self._store.forget_features(self._features_name)
+
+    def _features_with(self, state: State, completion: Completion) -> Features | None:
+        """Those that the generation pass made."""
+        if self._source == "plugin" and completion.hidden_states:
+            return self._open_features().read(state.prompt, completion)
+        return completion.features
+
+    def _read_features(self, key: str, samples: Sequence[int]) -> Features:
+        source, replies = self._open_features(), self._store.replies(key, "weak")
+        completion = Completion(
+            [replies[sample] for sample in samples],
+            prompt_token_ids=self._store.prompt_token_ids(key),
+        )
+        return source.read(self._store.state(key).prompt, completion)
+
+    @property
+    def spec(self) -> FeatureSpec:
+        """What the stored features are."""
+        stored = self._store.note(self._features_name)
+        return FeatureSpec(**stored) if stored else self._open_features().spec
+
+    def _buy(self, state: State, side: Side, first: int, n: int) -> Completion:
+        if self._recording:
+            self._open_features()
+            return replay(self._recording, state, side, first, n)
+        model = self._open_models()[side]
+        # vLLM gives sample i the seed + i, so one request for K equals K requests for one.
+        seed = int(digest(self._job.seed, side, state.key), 16) % 2**30 + 1 + first
+
+        def buy() -> Completion:
+            self._pause()
+            self._store.require_room(_ROOM_EACH * max(self._job.collect.concurrency, 16))
+            return model.sample(state.prompt, n, seed, greedy=first == GREEDY)
+
+        if side == "weak":
+            return buy()
+        return self.cap.spend(state.prompt, n * self._job.strong.reply_limit, buy)
+
+    def _keep_features(self, key: str, samples: Sequence[int], features: Features) -> None:
+        vectors = [values for values in vars(features).values() if values is not None]
+        if features.prompt.ndim != 1 or features.replies.shape[:-1] != (len(samples),):
+            raise Unavailable("The feature source must give one vector for a prompt or a reply.")
+        if not all(np.isfinite(vector).all() for vector in vectors):
+            raise RequestFailed("The hidden states hold NaN or infinity.")
+        if self._feature_source and not self._store.note(self._features_name):
+            self._store.put_note(self._features_name, asdict(self._feature_source.spec))
+        self._store.put_features(self._features_name, key, samples, features)
+
+    def _pause(self, seconds: float = 0) -> None:
+        """Wait, unless the run is ending."""
+        if self.stop.wait(seconds):
+            raise Stopped("The run was stopped.")
+
+    def _open_features(self) -> FeatureSource:
+        with self._opening:
+            self._pause()
+            if not self._feature_source:
+                with self._stopping_on_error():
+                    source = open_features(self._job.features, self._job.weak)
+                    if stored := self._store.note(self._features_name):
+                        remedy = "Restore those, or use a new --out folder."
+                        FeatureSpec(**stored).require(source.spec, remedy)
+                    _ = source.spec
+                self._feature_source = source
+            return self._feature_source
+
+    def _open_models(self) -> dict[Side, Model]:
+        """Both models and the feature source, all checked before anything is bought."""
+        with self._opening:
+            self._pause()
+            # Endpoints first: they fail in a second, and a local model can take minutes to load.
+            for side in sorted(SIDES, key=lambda side: self._job.side(side).in_process):
+                if side not in self._models:
+                    with self._stopping_on_error():
+                        model = self._open_model(side)
+                        model.check()
+                    self._models[side] = model
+            self._open_features()
+            return self._models
+
+    def _open_model(self, side: Side) -> Model:
+        settings = self._job.side(side)
+        if side == "weak" and self._source == "generation":
+            return cast(InProcessFeatures, self._open_features()).model
+        if side == "weak" and self._source == "plugin":
+            settings = settings.model_copy(
+                update={"extra_body": settings.extra_body | {FIELD: True}}
+            )
+        return open_model(settings, side, self._pause)
+
+    @contextmanager
+    def _stopping_on_error(self) -> Iterator[None]:
+        """What cannot be opened fails the run, once, and not each task in turn."""
+        try:
+            yield
+        except Exception as error:
+            self.stop.set()
+            if isinstance(error, BadInput | Unavailable):
+                raise
+            raise Unavailable(f"Could not start a model: {error}") from error

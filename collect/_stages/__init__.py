@@ -1,0 +1,1 @@
+"""The commands `collect`, `fit` and `eval`, which put the other folders together."""

@@ -1,0 +1,85 @@
+"""The `eval` stage: the only one that sees correct answers."""
+
+import json
+from dataclasses import asdict
+from typing import Any
+
+from escalate.collect._eval.closed_loop import evaluate_closed_loop
+from escalate.collect._eval.diagnostics import diagnose
+from escalate.collect._eval.results import Failure, RoutedEpisode
+from escalate.collect._eval.single_turn import evaluate_single_turn
+from escalate.collect._fit.dataset import load_dataset, nothing_labelled
+from escalate.collect._job.job import SIDES
+from escalate.collect._report.files import OPTIONAL_FILES, report_files
+from escalate.collect._report.transcripts import transcripts
+from escalate.collect._report.words import verdict
+from escalate.collect._stages.fit import CALIBRATION_FAILURES, fitted_router
+from escalate.collect._stages.run import Run
+from escalate.collect._store.splits import shuffled
+
+REPORT_VERSION = 1
+
+
+def evaluate(run: Run) -> dict[str, Any]:
+    """Write the report in all its forms, and return what `report.json` holds."""
+    labelled = load_dataset(run, run.labelled_tasks)
+    if not (known := labelled.of(run.splits.known)).any():
+        raise nothing_labelled(run)
+    data = labelled.where(known)
+    router = fitted_router(run, data)
+    if run.environment.single_turn:
+        results, episodes = evaluate_single_turn(run, router, labelled)
+        protocol = "cross-validation" if run.splits.cross_validated else "holdout"
+    else:
+        (results, episodes), protocol = evaluate_closed_loop(run, router, data), "closed loop"
+
+    job, failures = run.job, _collection_failures(run)
+    reached = {task.id for task in labelled.tasks} | {failure.task for failure in failures}
+    failures += [Failure(**failure) for failure in run.store.note(CALIBRATION_FAILURES) or ()]
+    report: dict[str, Any] = {
+        "format_version": REPORT_VERSION,
+        "verdict": "",
+        "signal": job.fit.signal,
+        "budget": job.budget,
+        **asdict(results),
+        **asdict(diagnose(run, data)),
+        "failures": [asdict(failure) for failure in failures + results.failures],
+        "not_collected": len(run.labelled_tasks) - len(reached),
+        "protocol": protocol,
+        "environment": job.environment,
+        "equivalence": run.labeller.equivalence,
+        "features": asdict(run.sampler.spec),
+        "labels": {"states": len(data.keys), "mean_d": data.d.mean(), "mean_g": data.g.mean()},
+        "models": {
+            side: {"name": job.side(side).model, "samples": job.side(side).samples}
+            | {"is_function": job.side(side).is_function, "logprobs": job.side(side).logprobs}
+            | run.store.usage(side)
+            for side in SIDES
+        },
+    }
+    report["signals"]["default"] = report["signals"][job.fit.signal]
+    report["verdict"] = verdict(report)
+    run.write("report.json", json.dumps(report, indent=2, allow_nan=False).encode())
+    _write_page(run, report, episodes)
+    return report
+
+
+def _write_page(run: Run, report: dict[str, Any], episodes: list[RoutedEpisode]) -> None:
+    # Shuffled, so that the episodes on the page are a fair sample.
+    order = {task: n for n, task in enumerate(shuffled((e.task for e in episodes), run.job.seed))}
+    told = list(transcripts(run.store, sorted(episodes, key=lambda episode: order[episode.task])))
+    files = report_files(report, told, run.job.eval.episodes)
+    for outdated in set(OPTIONAL_FILES) - files.keys():
+        (run.folder / outdated).unlink(missing_ok=True)
+    for name, content in files.items():
+        run.write(name, content)
+
+
+def _collection_failures(run: Run) -> list[Failure]:
+    wanted = {task.id for task in run.labelled_tasks}
+    return [
+        Failure(task, f"collection phase {phase}", error)
+        for phase in run.phases
+        for task, error in sorted(run.store.episodes(phase).items())
+        if error and task in wanted
+    ]

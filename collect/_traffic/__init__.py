@@ -1,0 +1,1 @@
+"""Collect mode: a running agent's steps as tasks."""

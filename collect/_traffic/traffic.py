@@ -1,0 +1,70 @@
+"""A running agent's steps, as an environment. Each is a task of one step, with no answer."""
+
+from itertools import takewhile
+
+from escalate._base.errors import BadInput
+from escalate._chat.messages import Prompt, digest
+from escalate._tasks.environment import Environment, Episode, Task
+from escalate._tasks.single_turn import SingleTurn
+from escalate.collect._job.job import Side
+from escalate.collect._store.splits import MIN_SCENARIOS
+from escalate.collect._store.state import State, Step, as_stored
+from escalate.collect._store.store import Store
+
+NAME = "traffic"
+JOB_FILE = "job.toml"
+_ACTING = "acting routers"
+_LONGEST_OPENING = 32
+"""User messages that every conversation may start with, such as worked examples."""
+
+
+class Traffic(Environment):
+    single_turn = True
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._keys = {task: key for task, [key] in store.state_keys().items()}
+
+    @property
+    def phases(self) -> range:
+        """One for each router that has acted, and one for none."""
+        return range(1, 1 + len(self._store.note(_ACTING) or ()))
+
+    def phase_of(self, router: str | None) -> int:
+        acting = self._store.note(_ACTING) or []
+        if router not in acting:
+            self._store.put_note(_ACTING, acting := [*acting, router])
+        return int(acting.index(router)) + 1
+
+    def add(self, prompt: Prompt, phase: int, answered_by: Side) -> Task | None:
+        """Store a step, unless the same one is there."""
+        state = State(digest(as_stored(prompt))[:16], prompt)
+        if state.task in self._keys:
+            return None
+        self._store.put_step(phase, state.task, 0, Step(state.key, answered_by, 0), state)
+        self._keys[state.task] = state.key
+        return Task(state.task)
+
+    def tasks(self) -> list[Task]:
+        """The steps that are labelled by now. Those of one conversation share a scenario."""
+        ended = [item for phase in self.phases for item in self._store.episodes(phase).items()]
+        said = {task: self._user_messages(task) for task, error in sorted(ended) if not error}
+        by_place = zip(*said.values(), strict=False)
+        shared = len(list(takewhile(lambda messages: len(set(messages)) == 1, by_place)))
+        tasks = [Task(task, digest(messages[: shared + 1])) for task, messages in said.items()]
+        if (count := len({task.scenario for task in tasks})) < MIN_SCENARIOS:
+            raise BadInput(
+                f"Collect mode has labelled steps of {count} conversations, and fitting needs "
+                f"{MIN_SCENARIOS} at the very least. Let it run for longer, or raise its share."
+            )
+        return tasks
+
+    def start(self, task: Task) -> Episode:
+        return SingleTurn(self._prompt(task.id))
+
+    def _prompt(self, task: str) -> Prompt:
+        return self._store.state(self._keys[task]).prompt
+
+    def _user_messages(self, task: str) -> list[str]:
+        messages = [m for m in self._prompt(task).messages if m.get("role") == "user"]
+        return [digest(message.get("content")) for message in messages[: _LONGEST_OPENING + 1]]

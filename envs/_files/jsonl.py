@@ -1,0 +1,84 @@
+"""The user's own tasks: a file of messages and tools, with no answers."""
+
+from collections import Counter
+from pathlib import Path
+
+from escalate._base.errors import BadInput
+from escalate._chat.messages import Message, Prompt, Tool, digest, function_of
+from escalate._tasks.environment import Environment, Episode, Task
+from escalate._tasks.single_turn import SingleTurn
+from escalate.envs._shared.rows import (
+    Row,
+    folded,
+    label_in,
+    read_rows,
+    refuse_near_misses,
+    scenario_in,
+)
+
+_KEYS = ("id", "messages", "tools", "scenario")
+_ROLES = ("system", "developer", "user", "assistant", "tool")
+
+
+class JsonlTasks(Environment):
+    single_turn = True
+
+    def __init__(self, path: Path) -> None:
+        self._prompts: dict[str, Prompt] = {}
+        self._repeats: Counter[str] = Counter()
+        self._tasks = read_rows(path, self._add)
+
+    def tasks(self) -> list[Task]:
+        return self._tasks
+
+    def start(self, task: Task) -> Episode:
+        return SingleTurn(self._prompts[task.id])
+
+    def _add(self, row: Row) -> Task:
+        refuse_near_misses(row, _KEYS)
+        prompt = Prompt(_messages(row.get("messages")), _tools(row.get("tools")))
+        # Named by content, so that sorting the file or adding to it keeps the stored replies.
+        content = digest(prompt.messages, prompt.tools)[:12]
+        self._repeats[content] += 1
+        name = label_in(row, "id") or f"{content}-{self._repeats[content]}"
+        if name in self._prompts:
+            raise BadInput(f"the id {name!r} is used twice. Give each task its own, or none")
+        self._prompts[name] = prompt
+        return Task(name, scenario_in(row) or content)
+
+
+def _messages(value: object) -> list[Message]:
+    if not (value and isinstance(value, list)):
+        raise BadInput('`messages` should be a list, such as [{"role": "user", "content": "Hi"}]')
+    messages = []
+    for number, written in enumerate(value, 1):
+        message = folded(written) if isinstance(written, dict) else {}
+        if (role := str(message.get("role")).strip().lower()) not in _ROLES:
+            raise BadInput(f"message {number} needs a `role`, one of {', '.join(_ROLES)}")
+        calls = message.get("tool_calls") or []
+        if not (isinstance(calls, list) and all(isinstance(call, dict) for call in calls)):
+            raise BadInput(f"in message {number}, `tool_calls` should be a list of objects")
+        if not (isinstance(message.get("content"), str | list) or calls):
+            raise BadInput(f"message {number} needs text in `content`")
+        messages.append(message | {"role": role})
+    if messages[-1]["role"] == "assistant":
+        raise BadInput("the last message is the assistant's. End the task before the reply")
+    return messages
+
+
+def _tools(value: object) -> list[Tool] | None:
+    if not isinstance(value, list | None):
+        raise BadInput("`tools` should be a list of OpenAI tool schemas")
+    tools = []
+    for number, tool in enumerate(value or (), 1):
+        function = function_of(tool) if isinstance(tool, dict) else {}
+        schema = function.get("parameters") or {}
+        is_schema = isinstance(schema, dict) and isinstance(schema.get("properties", {}), dict)
+        if not (is_schema and isinstance(function.get("name"), str)):
+            raise BadInput(f"tool {number} needs a `name`, and `parameters` as a JSON schema")
+        required = [] if schema.get("required") is None else schema["required"]
+        if not (isinstance(required, list) and all(isinstance(name, str) for name in required)):
+            raise BadInput(f"in tool {number}, `required` should be a list of names")
+        fields = {key: item for key, item in function.items() if key != "type"}
+        tools.append({"type": "function", "function": fields})
+    return tools or None

@@ -1,0 +1,233 @@
+"""Reads a file of rows that a user wrote or fetched, and says where it is wrong."""
+
+import gzip
+import json
+import math
+import unicodedata
+import zlib
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
+from difflib import get_close_matches
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import Any, TextIO, TypeVar
+
+from escalate._base.errors import BadInput, needs_extra
+from escalate._base.validation import is_deeper
+
+T = TypeVar("T")
+Row = dict[str, Any]
+_Rows = Generator[tuple[str, object], None, None]
+"""Each row as it was decoded, after its place in the file."""
+
+MAX_LINE = 16 * 1024**2
+MAX_DEPTH = 64
+MAX_ARRAY = 256 * 1024**2
+MAX_UNPACKED = 2 * 1024**3
+
+
+def read_rows(path: Path, read: Callable[[Row], T], columns: Collection[str] = ()) -> list[T]:
+    """`read` of each row, whose keys are lower-cased. Its `BadInput` gains the row's place.
+
+    The file is JSON Lines or a JSON array. If `columns` are named, it may also be Parquet.
+    """
+    is_parquet = columns and path.suffix.lower() == ".parquet"
+    results = []
+    with closing(_parquet_rows(path, columns) if is_parquet else _json_rows(path)) as rows:
+        for place, row in rows:
+            with _located(path, place):
+                results.append(read(_checked(row)))
+    if not results:
+        raise BadInput(f"{path} is empty. It should hold one JSON object on each line.")
+    return results
+
+
+def file_in(path: Path, stem: str) -> Path:
+    """`path` itself, or if it is a folder, its file of rows with this name."""
+    with opening(path):
+        if not path.is_dir():
+            return path
+        for ending in ".json", ".jsonl", ".json.gz", ".jsonl.gz":
+            if (file := path / (stem + ending)).is_file():
+                return file
+    raise BadInput(
+        f"{path} holds no {stem}.json or {stem}.jsonl, plain or gzipped. "
+        "Set tasks.path to the file of tasks itself."
+    )
+
+
+@contextmanager
+def opening(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise BadInput(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+
+
+def text_at(row: Row, key: str) -> str:
+    """A field that must hold text."""
+    if key not in row:
+        found = ", ".join(list(row)[:12]) or "no keys"
+        raise BadInput(f"`{key}` is missing (the row has {found}). Check tasks.env and tasks.path")
+    if not (isinstance(value := row[key], str) and value.strip()):
+        raise BadInput(f"`{key}` should be text, and not empty")
+    return value
+
+
+def folded(row: Row) -> Row:
+    """With keys in lower case. Where that joins two, the one that was written so counts."""
+    names = {key.strip().lower(): key for key in row}
+    return {name: row.get(name, row[key]) for name, key in names.items()}
+
+
+def label_in(row: Row, key: str) -> str:
+    """A field that names something, or "" if there is none."""
+    value = row.get(key)
+    # pandas and spreadsheets write 12 as 12.0.
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if not isinstance(value, str | int | None):
+        raise BadInput(f"`{key}` should be text or a whole number")
+    return "" if value is None else str(value).strip()
+
+
+def scenario_in(row: Row) -> str:
+    """An accent can be spelt in two ways, which must not split a scenario in two."""
+    return unicodedata.normalize("NFC", label_in(row, "scenario"))
+
+
+def refuse_near_misses(row: Row, keys: Sequence[str]) -> None:
+    """Other keys are the user's own business, but a misspelt `tools` would go unnoticed."""
+    absent = [key for key in keys if key not in row]
+    for key in sorted(row.keys() - set(keys)):
+        spelling = "tools" if key == "functions" else key
+        if meant := get_close_matches(spelling, absent, n=1, cutoff=0.8):
+            raise BadInput(f"unknown key {key!r}. Did you mean {meant[0]!r}?")
+
+
+def _json_rows(path: Path) -> _Rows:
+    """The file is opened once, since it may be a pipe."""
+    size, is_first = 0, True
+    with _text(path) as file:
+        for number, line in enumerate(iter(partial(file.readline, MAX_LINE + 1), ""), 1):
+            if _is_packed(path):
+                _limit_unpacked(path, size := size + len(line))
+            if line.isspace():
+                continue
+            if is_first and line.lstrip().startswith("["):
+                yield from _array_rows(path, "\n" * (number - 1) + line + file.read(MAX_ARRAY))
+                return
+            is_first = False
+            with _located(path, place := f"line {number}"):
+                row = _decoded(line)
+            yield place, row
+
+
+def _decoded(line: str) -> object:
+    if len(line) > MAX_LINE:
+        raise BadInput(f"the line is over {MAX_LINE:,} characters. Put one object on each line")
+    try:
+        return _DECODER.decode(line)
+    except json.JSONDecodeError as error:
+        raise BadInput(
+            f"not valid JSON ({error.msg}, at column {error.colno}). "
+            "Each line should hold one whole JSON object"
+        ) from None
+    except (RecursionError, ValueError) as error:
+        raise BadInput(f"it cannot be read ({error}). Put that value right") from None
+
+
+def _array_rows(path: Path, text: str) -> _Rows:
+    if len(text) > MAX_ARRAY:
+        raise BadInput(f"{path} is an array of over {MAX_ARRAY:,} characters. Use JSON Lines.")
+    try:
+        rows = _DECODER.decode(text)
+    except (RecursionError, ValueError) as error:
+        raise BadInput(
+            f"{path} is not a valid JSON array ({error}). "
+            "It should be one array of objects, or hold one object on each line."
+        ) from None
+    return ((f"row {number}", row) for number, row in enumerate(rows, 1))
+
+
+def _parquet_rows(path: Path, columns: Collection[str]) -> _Rows:
+    with needs_extra("acecode"):
+        import pyarrow  # type: ignore[import-untyped]
+        from pyarrow import parquet
+
+    size, numbers = 0, count(1)
+    try:
+        with path.open("rb") as source, parquet.ParquetFile(source) as file:
+            wanted = [name for name in file.schema_arrow.names if name.strip().lower() in columns]
+            # Small batches, since a value that repeats is stored once and unpacked many times.
+            for batch in file.iter_batches(batch_size=64, columns=wanted or None):
+                _limit_unpacked(path, size := size + batch.nbytes)
+                yield from ((f"row {next(numbers)}", row) for row in batch.to_pylist())
+    except BadInput:
+        raise
+    except (pyarrow.ArrowException, OSError, OverflowError, ValueError) as error:
+        raise BadInput(
+            f"Cannot read {path} as Parquet ({error}). Check the path, and that the whole file "
+            "was fetched, not its Git LFS pointer."
+        ) from None
+
+
+def _limit_unpacked(path: Path, size: int) -> None:
+    if size > MAX_UNPACKED:
+        raise BadInput(
+            f"{path} unpacks to over {MAX_UNPACKED:,} bytes. "
+            "If that is as it should be, save it as plain JSON Lines."
+        )
+
+
+def _is_packed(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
+@contextmanager
+def _text(path: Path) -> Iterator[TextIO]:
+    opener = gzip.open if _is_packed(path) else open
+    with opening(path):
+        try:
+            with opener(path, "rt", encoding="utf-8-sig") as file:
+                yield file
+        except UnicodeDecodeError:
+            raise BadInput(f"{path} is not UTF-8 text. Unpack it, or save it as UTF-8.") from None
+        except (gzip.BadGzipFile, EOFError, zlib.error):
+            raise BadInput(
+                f"{path} is not a whole gzip file. Fetch it again, or if it is already unpacked, "
+                "take .gz off its name."
+            ) from None
+
+
+@contextmanager
+def _located(path: Path, place: str) -> Iterator[None]:
+    try:
+        yield
+    except BadInput as error:
+        end = "" if str(error).endswith((".", "?")) else "."
+        raise BadInput(f"{path}, {place}: {error}{end}") from None
+
+
+def _checked(row: object) -> Row:
+    if not isinstance(row, dict):
+        raise BadInput("each row should be one JSON object, with no array around it")
+    if is_deeper(row, MAX_DEPTH):
+        raise BadInput(f"it is nested more than {MAX_DEPTH} deep. Remove or flatten that value")
+    try:
+        size = len(json.dumps(row, ensure_ascii=False, default=str).encode())
+    except UnicodeEncodeError:
+        raise BadInput("it holds half of a Unicode surrogate pair. Remove that escape") from None
+    if size > 4 * MAX_LINE:
+        raise BadInput(f"it is over {4 * MAX_LINE:,} bytes. Put one task in each row")
+    return folded(row)
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text[:20]} is not a finite number; write null")
+    return number
+
+
+_DECODER = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)

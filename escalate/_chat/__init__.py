@@ -1,0 +1,1 @@
+"""A conversation and its replies, and how they look on the wire."""

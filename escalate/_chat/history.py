@@ -1,0 +1,102 @@
+"""Makes a history that two vendors have written into one that either will accept."""
+
+import json
+import re
+import uuid
+from collections import defaultdict, deque
+from itertools import count
+from typing import Any
+
+from escalate._chat.messages import Message
+
+_REASONING_KEYS = {"reasoning", "reasoning_content", "reasoning_details", "thinking_blocks"}
+_REPLY_ONLY_KEYS = {"extra_content", "provider_specific_fields", "annotations", "parsed"}
+_REASONING_PARTS = ("thinking", "redacted_thinking", "reasoning")
+_OPENING_THOUGHT = re.compile(r"\A\s*<think>.*?</think>\s*", re.DOTALL)
+
+
+def neutral(messages: list[Message]) -> list[Message]:
+    """The messages without reasoning, and with call ids that are numbered in order.
+
+    Nine letters and digits, each used once, is all that the strictest APIs take. The numbers
+    stay the same as a history grows, so prefix caches still hit.
+    """
+    numbers = count(1)
+    unanswered: defaultdict[str, deque[str]] = defaultdict(deque)
+    cleaned = []
+    for message in messages:
+        if message.get("role") == "assistant":
+            message = _without_reasoning(message)
+            unanswered.clear()
+            if isinstance(calls := message.get("tool_calls"), list):
+                names = [f"call{next(numbers):05}" for _ in calls]
+                for call, name in zip(calls, names, strict=True):
+                    unanswered[str(call.get("id")) if isinstance(call, dict) else ""].append(name)
+                message["tool_calls"] = list(map(_call, calls, names))
+        elif message.get("role") == "tool" and (
+            waiting := unanswered.get(str(message.get("tool_call_id")))
+        ):
+            name = waiting.popleft() if len(waiting) > 1 else waiting[0]
+            message = message | {"tool_call_id": name}
+        cleaned.append(message)
+    return cleaned
+
+
+class UnusedIds:
+    """Agents tell calls apart by id, and two vendors may well both say `call_0`."""
+
+    def __init__(self, history: list[Message]) -> None:
+        self._used = {str(call.get("id")) for message in history for call in _calls_in(message)}
+        self._instead: defaultdict[str, str] = defaultdict(lambda: f"call_{uuid.uuid4().hex[:24]}")
+
+    def give_to(self, reply: object) -> None:
+        """Replace each id that the history already has. `reply` may be a part of a stream."""
+        for call in _calls_in(reply):
+            if call.get("id") and str(call["id"]) in self._used:
+                call["id"] = self._instead[str(call["id"])]
+
+
+def _calls_in(message: object) -> list[dict[str, Any]]:
+    calls = message.get("tool_calls") if isinstance(message, dict) else None
+    return [call for call in calls if isinstance(call, dict)] if isinstance(calls, list) else []
+
+
+def _without_reasoning(message: Message) -> Message:
+    kept = {
+        key: value
+        for key, value in message.items()
+        if value not in (None, []) and key not in _REASONING_KEYS and key not in _REPLY_ONLY_KEYS
+    }
+    match kept.get("content"):
+        case str(text):
+            kept["content"] = _OPENING_THOUGHT.sub("", text)
+        case list(parts):
+            kept["content"] = [part for part in parts if not _is_reasoning(part)]
+    return kept if kept.get("content") else kept | {"content": None if "tool_calls" in kept else ""}
+
+
+def _is_reasoning(part: object) -> bool:
+    return isinstance(part, dict) and part.get("type") in _REASONING_PARTS
+
+
+def _call(call: Any, name: str) -> Any:
+    match call:
+        case {"function": dict(function)}:
+            arguments = _as_json_object(function.get("arguments"))
+            function = {"name": function.get("name"), "arguments": arguments}
+            return {"id": name, "type": "function", "function": function}
+        case dict():
+            return call | {"id": name}
+    return call
+
+
+def _as_json_object(arguments: object) -> str:
+    """One malformed call in a history would have some servers refuse every later request."""
+    if not isinstance(arguments, str):
+        return json.dumps(arguments or {})
+    try:
+        if isinstance(json.loads(arguments), dict):
+            return arguments
+    except (ValueError, RecursionError):
+        pass
+    return json.dumps({"unparsed": arguments} if arguments.strip() else {})

@@ -1,0 +1,108 @@
+"""Prompts and replies, in OpenAI's chat shapes."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from escalate._base.errors import BadInput
+
+Message = dict[str, Any]
+Tool = dict[str, Any]
+
+SHAPING = ("tool_choice", "parallel_tool_calls", "response_format")
+"""Request fields that say what kind of reply is wanted, of either model."""
+SAMPLING = ("temperature", "top_p", "stop", "chat_template_kwargs")
+"""Those that say how an agent samples its weak model."""
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """What a model is shown at one step: chat messages, and the schemas of its tools."""
+
+    messages: list[Message]
+    tools: list[Tool] | None = None
+    options: dict[str, Any] | None = None
+    """Other fields of the request, such as `tool_choice`."""
+
+
+def options_in(request: Mapping[str, object]) -> dict[str, Any] | None:
+    given = {name: plain(request.get(name)) for name in (*SHAPING, *SAMPLING)}
+    return {
+        k: v for k, v in given.items() if isinstance(v, str | int | float | list | dict)
+    } or None
+
+
+def digest(*parts: object) -> str:
+    """A stable name for JSON-like values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def as_message(value: object) -> Message:
+    """A plain message from reply text, a mapping or one of the OpenAI SDK's messages."""
+    if isinstance(value, str):
+        return {"role": "assistant", "content": str(value)}
+    message = plain(value)
+    if not isinstance(message, dict):
+        raise BadInput(
+            f"Expected text or an OpenAI message, but got {type(value).__name__}. "
+            "Return the reply's text, its message or the whole chat completion."
+        )
+    return message
+
+
+def plain(value: object) -> Any:
+    """A copy of `value` with the SDK's objects, at any depth, turned into dicts and lists."""
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json", exclude_none=True, warnings=False)
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return value
+
+
+def text_of(message: Message) -> str:
+    """A message's text, whether its content is a string or a list of parts."""
+    content = message.get("content") or ""
+    if isinstance(content, list):
+        return "".join(
+            str(part.get("text", "")) if isinstance(part, dict) else str(part) for part in content
+        )
+    return str(content)
+
+
+def function_of(tool: Tool) -> dict[str, Any]:
+    """The `function` part of a tool schema or tool call, which may also come unwrapped."""
+    function = tool.get("function", tool)
+    return function if isinstance(function, dict) else {}
+
+
+def parameters_of(function: dict[str, Any]) -> tuple[dict[str, Any], list[Any]]:
+    """A tool's parameters by name, and the names of those that are required."""
+    match function.get("parameters"):
+        case {"properties": dict(properties), "required": list(required)}:
+            return properties, required
+        case {"properties": dict(properties)}:
+            return properties, []
+    return {}, []
+
+
+def written_out(message: Message) -> str:
+    """A reply as its model most likely wrote it, before a server took it apart."""
+    reasoning = message.get("reasoning") or message.get("reasoning_content")
+    calls = message.get("tool_calls") or []
+    listed = calls if isinstance(calls, list) else [calls]
+    functions = [function_of(call) if isinstance(call, dict) else {} for call in listed]
+    blocks = [
+        f'<tool_call>\n{{"name": {json.dumps(function.get("name"))}, '
+        f'"arguments": {_as_json(function.get("arguments"))}}}\n</tool_call>'
+        for function in functions
+    ]
+    opening = f"<think>{reasoning}</think>" if reasoning else ""
+    return opening + "\n".join(part for part in [text_of(message), *blocks] if part)
+
+
+def _as_json(arguments: object) -> str:
+    return arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)

@@ -1,0 +1,36 @@
+"""All that a probe can read of a step, by name."""
+
+from collections.abc import Container, Mapping, Sequence
+from typing import Literal, get_args
+
+import numpy as np
+
+from escalate._base.arrays import Floats
+from escalate._chat.completion import Features, Reply
+from escalate._chat.messages import Prompt
+from escalate._features.cues import text_cues
+
+Part = Literal["prompt", "reply", "blend", "text", "confidence", "logprobs"]
+Parts = Mapping[Part, Floats]
+"""Each has a row for each reply, but for `prompt`, which has one. States may be stacked above."""
+CUES: tuple[Part, ...] = ("text", "confidence", "logprobs")
+"""The parts that are a few telling numbers, and no hidden state."""
+
+
+def parts_of(
+    prompt: Prompt,
+    replies: Sequence[Reply],
+    features: Features,
+    wanted: Container[Part] = get_args(Part),
+) -> Parts:
+    """The paper's two states, and as many of the `wanted` parts as there are."""
+    parts: dict[Part, Floats] = {"prompt": features.prompt[None], "reply": features.replies}
+    if "text" in wanted:
+        parts["text"] = np.array(text_cues(prompt, replies), dtype=np.float32)
+    if features.blend is not None:
+        parts["blend"] = features.blend
+    if features.confidence is not None:
+        parts["confidence"] = np.log1p(features.confidence)
+    if "logprobs" in wanted and all(reply.confidence for reply in replies):
+        parts["logprobs"] = np.log1p(np.array([r.confidence for r in replies], dtype=np.float32))
+    return parts

@@ -1,0 +1,95 @@
+"""How a model is chosen and sampled, in a job and in a router file."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from escalate._base.imports import names_code
+from escalate._base.settings import Settings, Url
+
+UNNAMED = "recorded"
+"""The name of a model that made recorded replies, where the job gives no other."""
+Layer = int | float | Literal["last"]
+
+
+def layer_number(layer: Layer, depth: int) -> int:
+    if isinstance(layer, float):
+        return max(1, round(layer * depth))
+    return depth if layer == "last" else layer
+
+
+def layer_name(layer: Layer, depth: int) -> str:
+    number = layer_number(layer, depth)
+    return "last" if number == depth else str(number)
+
+
+class ModelSettings(Settings):
+    model: str = Field(min_length=1)
+    """The endpoint's name for it, a Hugging Face name or folder, or a function as `module:name`."""
+    url: Url | None = None
+    """An OpenAI-compatible base URL, ending in `/v1`. Without one, the model runs in process."""
+    replicas: list[Url] = []
+    """The base URLs of more servers for the same model."""
+    temperature: float = Field(default=0.7, ge=0)
+    """At 0 every sample is the same, and g says nothing."""
+    top_p: float = Field(default=1.0, gt=0, le=1)
+    """Nucleus sampling."""
+    max_tokens: int = Field(default=1024, ge=1)
+    """A reply that is cut off here is invalid."""
+    stop: list[Annotated[str, Field(min_length=1)]] = []
+    """Text that ends a reply."""
+    tool_format: Literal["auto", "signatures"] = "auto"
+    """`signatures` shows tools as one line each, after two worked examples, for tiny models."""
+    extra_body: dict[str, Any] = {}
+    """More request fields. In process, only `chat_template_kwargs` is read."""
+    omit: list[str] = []
+    """Request fields that the endpoint refuses, such as `temperature`."""
+    api_key_env: str | None = Field(default=None, pattern=r"^[A-Z_][A-Z0-9_]*$")
+    """The name of the environment variable that holds the key."""
+    supports_n: bool = True
+    """If false, each sample is a request of its own."""
+    logprobs: bool = False
+    """Ask the weak endpoint for log-probabilities. The router then needs them with each reply."""
+    check_listing: bool = True
+    """Whether the endpoint must list the model under `/models`."""
+    timeout: float = Field(default=600, gt=0)
+    """Seconds to wait for one reply."""
+    attempts: int = Field(default=6, ge=1)
+    """Tries for a request that meets a passing fault."""
+    batch_size: int = Field(default=48, ge=1)
+    """Replies generated side by side, in process."""
+    device: str | None = None
+    """Where it runs in process, such as `cpu`, `cuda:1` or `mps`. The default is the fastest."""
+
+    @field_validator("extra_body")
+    @classmethod
+    def _adds_only(cls, body: dict[str, Any]) -> dict[str, Any]:
+        if taken := body.keys() & {"model", "messages", "tools", "n", "seed", "stream"}:
+            raise ValueError(f"Escalate sets {', '.join(sorted(taken))} itself, so leave that out")
+        return body
+
+    @model_validator(mode="after")
+    def _replicates_an_endpoint(self) -> Self:
+        if self.replicas and not self.url:
+            raise ValueError("replicas are more servers beside `url`, so set that too")
+        return self
+
+    @property
+    def reply_limit(self) -> int:
+        """The most tokens that a request allows one reply. 0 if it sets no limit."""
+        names = {"max_tokens", "max_completion_tokens"}
+        limits = [self.extra_body.get(name) for name in names - set(self.omit)]
+        limits.append(None if names & set(self.omit) else self.max_tokens)
+        return max((limit for limit in limits if isinstance(limit, int)), default=0)
+
+    @property
+    def can_be_greedy(self) -> bool:
+        return not self.is_function and "temperature" not in [*self.omit, *self.extra_body]
+
+    @property
+    def is_function(self) -> bool:
+        return self.url is None and names_code(self.model)
+
+    @property
+    def in_process(self) -> bool:
+        return self.url is None and not self.is_function

@@ -1,0 +1,1 @@
+"""Who answers a step: the decision, the budget and the wrapper."""

@@ -1,0 +1,139 @@
+"""Holds spending to a budget: a tau that follows the scores, and a cap that cannot be passed."""
+
+import bisect
+import logging
+import math
+import threading
+from collections import deque
+from typing import Literal
+
+import numpy as np
+
+from escalate._base.arrays import Floats
+from escalate._base.errors import BadInput
+from escalate._router.method import check_budget, escalates
+
+BURST = 10
+WINDOW = 500
+"""The latest scores, which tau follows and which are compared with those of calibration."""
+FEEDBACK = 0.5
+"""A full or an empty bucket moves the share that tau aims for by this part of the budget."""
+DRIFT_MARGIN = 0.1
+"""Added to the 5% level of Kolmogorov and Smirnov's test: an episode's steps are correlated."""
+
+_log = logging.getLogger("escalate")
+
+
+class Pacer:
+    """A token bucket: each step earns `budget`, a strong call costs 1, and `burst` is kept at most.
+
+    So under the cap, any n steps in a row make at most budget * n + burst strong calls.
+    """
+
+    def __init__(
+        self,
+        budget: float,
+        tau: float,
+        calibration: Floats | None = None,
+        adapt: bool = False,
+        cap: bool = False,
+        burst: int = BURST,
+    ) -> None:
+        check_budget(budget)
+        if not 1 <= burst < math.inf:
+            raise BadInput(f"The burst is a number of strong calls from 1, not {burst}.")
+        self.budget, self.tau = budget, tau
+        self.drift = 0.0
+        """The greatest distance between the latest scores' distribution and calibration's."""
+        self._cap, self._burst = cap, burst
+        self._credit = burst / 2 if budget else 0.0
+        self._swing = FEEDBACK * min(budget, 1 - budget)
+        self._calibration = None if calibration is None else np.sort(calibration)
+        self._quantiles = _Quantiles(self._seed()) if adapt and budget else None
+        self._unchecked: list[float] = []
+        self._warned = False
+        self._lock = threading.Lock()
+
+    def judge(self, score: float) -> tuple[Literal["kept", "escalated", "capped"], float]:
+        """What becomes of a step with this score, and the tau that it was held to."""
+        with self._lock:
+            tau = self.tau
+            # Equal scores would all stay weak, however much is left to spend.
+            if self._quantiles and score == tau > 0 and self._credit >= self._burst / 2:
+                tau = math.nextafter(tau, 0)
+            wanted = escalates(score, tau)
+            allowed = wanted and (not self._cap or self._can_afford())
+            self._book(allowed)
+            self._learn(score)
+        return "escalated" if allowed else "capped" if wanted else "kept", tau
+
+    def pass_unscored(self) -> None:
+        """Count a step that the weak model answers without a score."""
+        with self._lock:
+            self._book(False)
+
+    def take_unscored(self) -> bool:
+        """Whether the cap leaves room for a strong call. A step that it refuses earns nothing."""
+        with self._lock:
+            if allowed := self._can_afford():
+                self._book(True)
+            return allowed
+
+    def _can_afford(self) -> bool:
+        return self._credit + self.budget >= 1
+
+    def _book(self, strong: bool) -> None:
+        credit = self._credit + self.budget - strong
+        self._credit = credit if abs(credit) < self._burst else math.copysign(self._burst, credit)
+
+    def _learn(self, score: float) -> None:
+        if self._quantiles:
+            self._quantiles.add(score)
+            saved = 2 * self._credit / self._burst - 1
+            tau = self._quantiles.exceeded_by(self.budget + saved * self._swing)
+            self.tau = tau if tau > 0 else 0.0
+        self._unchecked.append(score)
+        if len(self._unchecked) == WINDOW:
+            self._check_drift(np.sort(self._unchecked))
+            self._unchecked.clear()
+
+    def _seed(self) -> list[float]:
+        """Calibration's scores, moved so that they give the calibrated tau."""
+        if self._calibration is None:
+            return [self.tau]
+        scores = np.quantile(self._calibration, np.linspace(0, 1, WINDOW))
+        if self.tau > 0:
+            scores += self.tau - np.quantile(scores, 1 - self.budget)
+        return [float(score) for score in np.random.default_rng(0).permutation(scores)]
+
+    def _check_drift(self, latest: Floats) -> None:
+        if (before := self._calibration) is None:
+            return
+        both = np.concatenate([before, latest])
+        below = [np.searchsorted(part, both, "right") / len(part) for part in (before, latest)]
+        self.drift = float(np.abs(below[0] - below[1]).max())
+        drifted = self.drift > DRIFT_MARGIN + 1.36 * math.sqrt(1 / len(before) + 1 / WINDOW)
+        if drifted and not self._warned:
+            _log.warning(
+                "Scores have drifted: the median of the last %d is %.3f, and was %.3f at "
+                "calibration (distance %.2f). Collect on this traffic, and fit again.",
+                *(WINDOW, np.median(latest), np.median(before), self.drift),
+            )
+        self._warned = drifted
+
+
+class _Quantiles:
+    """Of the latest scores."""
+
+    def __init__(self, scores: list[float]) -> None:
+        self._by_age, self._ranked = deque(scores), sorted(scores)
+
+    def add(self, score: float) -> None:
+        self._by_age.append(score)
+        bisect.insort(self._ranked, score)
+        if len(self._by_age) > WINDOW:
+            del self._ranked[bisect.bisect_left(self._ranked, self._by_age.popleft())]
+
+    def exceeded_by(self, share: float) -> float:
+        above = int(share * len(self._ranked)) if share > 0 else 0
+        return self._ranked[-1 - above] if above < len(self._ranked) else -math.inf

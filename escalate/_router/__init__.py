@@ -1,0 +1,1 @@
+"""The method's equations, the probes, signals and the router file."""

@@ -1,0 +1,112 @@
+"""Transports that hand the OpenAI SDK's requests to a gateway in this process."""
+
+import asyncio
+import functools
+import os
+import threading
+import weakref
+from collections.abc import AsyncIterator, Coroutine, Iterator
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import httpx2
+
+from escalate._serving.gateway import Gateway
+from escalate._serving.wire import Answer, no_such_route
+
+T = TypeVar("T")
+
+
+@functools.cache
+def _loop_of(process: int) -> asyncio.AbstractEventLoop:
+    """Gateways run apart from their callers, who may have no event loop, or a new one each time."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="escalate-gateway", daemon=True).start()
+    return loop
+
+
+def _submit(work: Coroutine[Any, Any, T]) -> Future[T]:
+    return asyncio.run_coroutine_threadsafe(work, _loop_of(os.getpid()))
+
+
+def _result(work: Coroutine[Any, Any, T]) -> T:
+    future = _submit(work)
+    try:
+        return future.result()
+    finally:
+        future.cancel()  # Ctrl-C calls the upstream requests off.
+
+
+async def _in_time(work: Coroutine[Any, Any, T], request: httpx2.Request) -> T:
+    try:
+        async with asyncio.timeout(request.extensions.get("timeout", {}).get("read")):
+            return await work
+    except TimeoutError:
+        raise httpx2.ReadTimeout("No model answered in time.", request=request) from None
+
+
+class Transport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self._release = weakref.finalize(self, lambda: _submit(gateway.close()))
+
+    def handle_request(self, request: httpx2.Request) -> httpx2.Response:
+        request.read()
+        return _result(_in_time(self._respond(request), request))
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        await request.aread()
+        return await asyncio.wrap_future(_submit(_in_time(self._respond(request), request)))
+
+    def close(self) -> None:
+        if closing := self._release():
+            closing.result()
+
+    async def aclose(self) -> None:
+        if closing := self._release():
+            await asyncio.wrap_future(closing)
+
+    async def _respond(self, request: httpx2.Request) -> httpx2.Response:
+        method, path = request.method, request.url.path
+        if method == "POST" and path.endswith("/chat/completions"):
+            answer = await self._gateway.chat(request.content)
+        elif method == "GET" and path.endswith("/models"):
+            answer = self._gateway.models()
+        else:
+            answer = no_such_route(method, path).answer
+        headers = answer.headers | {"content-type": answer.media_type}
+        return httpx2.Response(answer.status, headers=headers, stream=_Content(answer, request))
+
+
+class _Content(httpx2.SyncByteStream, httpx2.AsyncByteStream):
+    def __init__(self, answer: Answer, request: httpx2.Request) -> None:
+        self._first, self._rest, self._request = answer.content, answer.rest, request
+
+    def __iter__(self) -> Iterator[bytes]:
+        yield self._first
+        while self._rest and (more := _result(_in_time(self._next(), self._request))) is not None:
+            yield more
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        yield self._first
+        while self._rest:
+            more = await asyncio.wrap_future(_submit(_in_time(self._next(), self._request)))
+            if more is None:
+                return
+            yield more
+
+    def close(self) -> None:
+        if self._rest:
+            _submit(self._stop())
+
+    async def aclose(self) -> None:
+        self.close()
+
+    async def _next(self) -> bytes | None:
+        return await anext(self._rest, None) if self._rest else None
+
+    async def _stop(self) -> None:
+        assert self._rest
+        with suppress(RuntimeError):  # It is being read, and is cancelled with its reader.
+            await self._rest.aclose()
