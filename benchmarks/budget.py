@@ -6,7 +6,6 @@ The folder is that of the `recorded` job on that file, cross-validated. Steps ar
 held-out scores. Halfway, hard steps become more common: each is drawn in proportion to its rank.
 """
 
-import logging
 import sys
 from pathlib import Path
 
@@ -15,9 +14,8 @@ import numpy as np
 from escalate import calibrate_budget
 from escalate._policy.budget import Pacer
 from escalate._router.file import read_router
-from escalate.collect._eval.held_out import scored_folds
-from escalate.collect._eval.marks import judge
-from escalate.collect._fit.dataset import load_dataset
+from escalate.collect._eval.held_out import HeldOut
+from escalate.collect._eval.marks import mark
 from escalate.collect._job.file import read_job
 from escalate.collect._stages.run import open_run
 from escalate.envs import load_environment
@@ -25,21 +23,22 @@ from escalate.envs import load_environment
 STEPS, BUDGET, STREAMS = 10_000, 0.2, 100
 
 folder, file = sys.argv[1:]
-job = read_job("recorded", [f"tasks.path={file}", "split.method=cross-validation"])
+job = read_job("recorded", {"tasks.path": file, "split.method": "cross-validation"})
 with open_run(job, load_environment("recorded", path=file), Path(folder)) as run:
-    data = load_dataset(run, run.labelled_tasks)
-    folds = scored_folds(run, data, None, read_router(run.folder)[0])
-    verdicts, _ = judge(run, data, np.ones(len(data.keys), dtype=bool))
-verdicts = verdicts.at(np.concatenate([fold.test.rows for fold in folds]))
+    data = run.dataset(run.labelled_tasks)
+    player, labeller = run.dagger.player, run.dagger.labeller
+    held_out = HeldOut(data, run.splits, run.job, read_router(run.folder)[0], None)
+    folds = held_out.folds({}, labeller, player.pool)
+    marks, _ = mark(data, np.ones(len(data.keys), dtype=bool), player, labeller)
+marks = marks.at(np.concatenate([fold.test.rows for fold in folds]))
 scores = np.concatenate([fold.test.scores["default"] for fold in folds]).ravel()
-weak, gain = verdicts.weak.ravel(), verdicts.gain.ravel()
+weak, gain = marks.weak.ravel(), marks.gain.ravel()
 tau, ranks = calibrate_budget(scores, BUDGET), scores.argsort().argsort() + 1
-logging.disable()
 
 
 def paced(steps: np.ndarray, **options: bool) -> np.ndarray:
     pacer = Pacer(BUDGET, tau, scores, **options)
-    return np.array([pacer.judge(score)[0] == "escalated" for score in steps])
+    return np.array([pacer.decide(score).reason == "escalated" for score in steps])
 
 
 def figures(drawn: np.ndarray, strong: np.ndarray) -> list[float]:

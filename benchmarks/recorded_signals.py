@@ -9,7 +9,8 @@ import sys
 from pathlib import Path
 
 from escalate.collect._job.signals import SIGNALS
-from escalate.collect._report.words import area, spoken
+from escalate.collect._report.numbers import area
+from escalate.collect._report.words import spoken
 
 out, *files = map(Path, sys.argv[1:])
 reports = {}

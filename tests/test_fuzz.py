@@ -21,6 +21,7 @@ from escalate import parse_action, same_action
 from escalate._base.errors import BadInput
 from escalate.collect._job.file import read_job
 from escalate.collect._job.job import IDENTITY, RUNTIME
+from escalate.collect._job.overrides import from_flags
 from escalate.envs import load_environment
 from escalate.envs._code.calls import calls_of
 from escalate.envs._replay import replay
@@ -96,7 +97,7 @@ def check_reply(reply, tools=TOOLS):
 
 def check_job(content, overrides=()):
     with _only_advice(), _saved("job.toml", content) as file, patch("sys.path", [*sys.path]):
-        job = read_job(str(file), overrides)
+        job = read_job(str(file), from_flags(overrides))
         _check_sendable([job.identity(), job.weak.extra_body, job.strong.extra_body])
         assert "\0" not in (job.tasks.path or "")
 

@@ -8,16 +8,19 @@ import sys
 import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
 import openai
 import pytest
 from commands import escalate
+from fake_server import relaying
 from proxies import free_port
 from quiz import TOOLS
+from roads import check_one_road, write_steps
 from tiny_models import SMALL, cosine, stock_features, stock_model
 
 from escalate import EscalationPolicy
@@ -25,9 +28,15 @@ from escalate._base.errors import RequestFailed, RouterMismatch, Unavailable
 from escalate._chat.completion import Completion
 from escalate._chat.messages import Prompt
 from escalate._features.opening import open_features
+from escalate._features.parts import of_reply
 from escalate._features.settings import FeatureSettings
 from escalate._models.opening import open_local, open_model
 from escalate._models.settings import ModelSettings
+from escalate._router.file import read_router
+from escalate.collect._job.file import read_job
+from escalate.collect._stages.run import open_run
+from escalate.collect._store.store import Store
+from escalate.envs import load_environment
 
 pytestmark = pytest.mark.vllm
 
@@ -105,13 +114,56 @@ def test_the_quickstart_needs_only_urls_and_its_router_serves(urls, tmp_path):
     assert report["features"]["source"] == "pooling" and report["strong"] > 0
     assert report["models"]["strong"]["requests"] == 6
 
-    policy = EscalationPolicy.load(tmp_path, strong=lambda **kwargs: "strong")
-    create = openai.OpenAI(base_url=urls["weak"], api_key="none").chat.completions.create
-    messages = [{"role": "user", "content": "Answer 7."}]
-    policy.wrap(create)(model=SMALL, messages=messages, tools=TOOLS, max_tokens=8)
-    assert policy.last_decision.reason in ("kept", "escalated")
+    # The router scores a stored reply as it does the features that collection made of it.
+    with closing(Store(tmp_path)) as store:
+        states = [store.state(key) for [key] in store.state_keys().values()]
+        replies = [store.replies(state.key, "weak")[0] for state in states]
+    with open_run(
+        read_job(str(tmp_path / "job.toml")), load_environment("bfcl_single_turn"), tmp_path
+    ) as run:
+        parts = [of_reply(run.dagger.sampler.parts(state, [0]), 0) for state in states]
+    expected = list(map(read_router(tmp_path)[0].score, parts))
+    policy, scores = EscalationPolicy.load(tmp_path, strong=lambda *_: "strong"), []
+    for state, reply in zip(states, replies, strict=True):
+        choice = {"message": reply.message, "token_ids": reply.token_ids}
+        step = policy.wrap(lambda messages, tools, choice=choice: {"choices": [choice]})
+        step(state.prompt.messages, state.prompt.tools)
+        scores.append(policy.last_decision.score)
+    assert scores == pytest.approx(expected, abs=np.ptp(expected) / 20) and np.ptp(expected) > 0
     with pytest.raises(RouterMismatch, match="not the weak model"):
         EscalationPolicy.load(tmp_path, strong=print, features_url=urls["strong"])
+
+
+def test_every_road_sends_the_same_requests_and_finds_the_same_scores(urls, tmp_path):
+    steps = write_steps(tmp_path / "steps.jsonl", 10)
+    with relaying(urls["weak"]) as weak, relaying(urls["weak"]) as strong:
+        job = f"""
+            tasks.path = "steps.jsonl"
+            features.plugin = true
+            split.method = "holdout"
+            eval.signals = []
+            [weak]
+            model = "{SMALL}"
+            url = "{weak.url}"
+            samples = 1
+            temperature = 0
+            max_tokens = 12
+            logprobs = true
+            # Each side is held to two short answers, so that the labels vary and none is cut off.
+            extra_body.structured_outputs.choice = ["[answer(1)]", "[answer(2)]"]
+            [strong]
+            model = "{SMALL}"
+            url = "{strong.url}"
+            samples = 2
+            temperature = 1.5
+            extra_body.structured_outputs.choice = ["[answer(1)]", "[answer(2)]"]
+        """
+        (tmp_path / "job.toml").write_text(job)
+        run_job(tmp_path / "job.toml", tmp_path / "run")
+        sent, _ = check_one_road(
+            tmp_path / "run", steps, weak.requests, strong.requests, within=0.01
+        )
+    assert sent["hidden_states"] is True and sent["top_logprobs"] == 5
 
 
 def test_pooled_states_agree_with_the_generation_pass_and_the_encoder(urls):
@@ -193,7 +245,7 @@ def test_a_server_without_the_plugin_or_at_another_layer_is_refused(urls):
 
 def test_an_unchanged_agent_goes_from_collect_mode_to_a_routed_share(urls, tmp_path):
     script = Path(__file__).parents[1] / "examples/own_traffic.sh"
-    command = [script, urls["weak"], urls["strong"], tmp_path, "4", str(free_port())]
+    command = [script, urls["weak"], urls["strong"], tmp_path, "4", str(free_port()), "1"]
     path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     output = subprocess.check_output(command, env=os.environ | path, text=True, timeout=900)
     metrics = [line.split() for line in output.splitlines() if line.startswith("escalate_")]
@@ -202,7 +254,8 @@ def test_an_unchanged_agent_goes_from_collect_mode_to_a_routed_share(urls, tmp_p
         return sum(float(value) for name, value in metrics if word in name)
 
     assert (total("steps_total"), total("fallbacks")) == (8, 0)
-    assert total("share_escalated") == pytest.approx(total('"strong"') / 8)
+    assert total('reason="kept"') + total('reason="escalated"') + total('reason="capped"') == 8
+    assert 0 < total('answered_by="strong"') == pytest.approx(8 * total("share_escalated"))
     assert "plugin = true" in (tmp_path / "job.toml").read_text()
 
 

@@ -19,9 +19,9 @@ from escalate._features.cues import text_cues
 from escalate._features.opening import open_features
 from escalate._features.parts import Part
 from escalate._features.settings import FeatureSettings
-from escalate._models.settings import ModelSettings
-from escalate._router.file import FILE_NAME, RouterHeader, router_bytes
-from escalate._router.scorer import Scorer
+from escalate._models.settings import ModelSettings, ServedSettings
+from escalate._router.file import ROUTER_FILE, RouterHeader, router_bytes
+from escalate._router.router import Router
 
 Row = dict[str, object]
 
@@ -85,18 +85,18 @@ def write_router(
         inputs, size = ("blend", "text", "confidence"), size + 6
     weights = np.random.default_rng(0).normal(size=(2, size)) / size
     probes = ProbabilityProbe(weights[0], bias), ProbabilityProbe(weights[1], 0)
-    scorer = Scorer(DisagreementRouter(*probes, np.zeros(1)), inputs, np.outer([0, 20], [1] * cues))
+    router = Router(DisagreementRouter(*probes, np.zeros(1)), inputs, np.outer([0, 20], [1] * cues))
     header = RouterHeader(
         spec=spec,
         features=features,
         inputs=inputs,
-        weak=weak,
+        weak=ServedSettings.of(weak),
         weak_names=[],
         budget=0.2,
         fitted_on="",
     )
     folder.mkdir(exist_ok=True)
-    (folder / FILE_NAME).write_bytes(router_bytes(scorer, header))
+    (folder / ROUTER_FILE).write_bytes(router_bytes(router, header))
     return folder
 
 

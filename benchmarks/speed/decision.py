@@ -11,10 +11,11 @@ from common import WIDTH, Row, rate
 from escalate import DisagreementRouter, ProbabilityProbe
 from escalate._chat.completion import Completion, Features, Reply
 from escalate._chat.messages import Prompt
+from escalate._features.reader import FeatureReader
 from escalate._policy.budget import Pacer
-from escalate._policy.decision import Decider
-from escalate._policy.judge import Judge
-from escalate._router.scorer import Scorer
+from escalate._policy.drift import Drift
+from escalate._policy.policy import Fitted, Policy
+from escalate._router.router import Router
 
 
 def measure(folder: Path) -> Iterator[Row]:
@@ -24,15 +25,14 @@ def measure(folder: Path) -> Iterator[Row]:
     router = DisagreementRouter(ProbabilityProbe(w_d, 0.1), ProbabilityProbe(w_g, -0.1))
     scores = router.scores(states[:, 0], states[:, 1])
     tau, unused = float(np.quantile(scores, 0.8)), cast(Any, None)
-    decider = Decider(Judge(Scorer(router), unused, unused), Pacer(0.2, tau, scores, True, True))
+    fitted = Fitted(FeatureReader(unused, ()), Router(router), Drift(scores))
+    policy = Policy(fitted, Pacer.as_served(0.2, tau, scores), unused)
     prompt, pairs = Prompt([]), [tuple(pair) for pair in states]
     replies = [Completion([Reply({})], features=Features(p, y[None])) for p, y in pairs]
-    assert np.allclose(
-        [decider.decide(prompt, reply).score for reply in replies], scores, atol=1e-6
-    )
+    assert np.allclose([policy.decide(prompt, reply).score for reply in replies], scores, atol=1e-6)
 
     def ours() -> object:
-        return [decider.decide(prompt, reply) for reply in replies]
+        return [policy.decide(prompt, reply) for reply in replies]
 
     def bare() -> object:
         return [

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from escalate._base.arrays import Floats
 from escalate.collect._eval.results import CurvePoint, Estimate, Point, SignalResult
+from escalate.collect._eval.signals import meaning_of
 from escalate.collect._eval.statistics import Bootstrap, Curve, interval
-from escalate.collect._job.signals import SIGNALS, SignalName
+from escalate.collect._job.signals import SIGNALS
 
 
 @dataclass(frozen=True)
@@ -43,19 +44,19 @@ class Measured:
     random_curve: Curve
     trials: list[Trial]
     line: list[CurvePoint]
+    weak_samples: int
 
 
-def compare(
-    measured: Mapping[SignalName, Measured], bootstrap: Bootstrap, samples: int
-) -> dict[str, SignalResult]:
+def compare(measured: Mapping[str, Measured], bootstrap: Bootstrap) -> dict[str, SignalResult]:
     results: dict[str, SignalResult] = {}
-    for name in (name for name in SIGNALS if name in measured):
+    for name in (name for name in dict.fromkeys([*SIGNALS, *measured]) if name in measured):
         own = measured[name]
         raw = measured["raw"].curve if "raw" in measured and name != "raw" else None
         apgr = own.curve.apgr()
         results[name] = SignalResult(
-            SIGNALS[name].weak_samples(samples),
-            SIGNALS[name].reference,
+            meaning_of(name),
+            own.weak_samples,
+            name in SIGNALS and SIGNALS[name].reference,
             Estimate.of(apgr).value,
             *interval(apgr),
             Estimate.of(apgr - own.random_curve.apgr()),

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from escalate._base.arrays import Floats
-from escalate.collect._job.job import Side
-from escalate.collect._stages.run import Run
+from escalate._chat.messages import Side
+from escalate.collect._job.job import Job
+from escalate.collect._store.store import Store
 
 PER = 1_000_000
 """Prices are for this many tokens."""
@@ -21,10 +22,10 @@ class Costs:
     strong: Floats
 
     @classmethod
-    def at(cls, run: Run, keys: list[str]) -> "Costs":
+    def at(cls, keys: list[str], job: Job, store: Store) -> "Costs":
         def paid(side: Side) -> Floats:
-            settings = run.job.side(side)
-            tokens = np.reshape([run.store.mean_tokens(key, side) for key in keys], (-1, 2))
+            settings = job.side(side)
+            tokens = np.reshape([store.mean_tokens(key, side) for key in keys], (-1, 2))
             money: Floats = tokens * [settings.input_price, settings.output_price] / PER
             return money
 

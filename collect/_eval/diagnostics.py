@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from escalate._base.arrays import Floats
+from escalate._router.router import Predictions
 from escalate.collect._eval.results import Estimate
 from escalate.collect._eval.statistics import Bootstrap
 from escalate.collect._fit.dataset import Dataset
-from escalate.collect._fit.training import Lesson, Predictions, agreement, train
-from escalate.collect._stages.run import Run
-from escalate.collect._store.splits import shuffled
+from escalate.collect._fit.training import Lesson, agreement, train
+from escalate.collect._job.job import Job
+from escalate.collect._sampling.pool import Pool
+from escalate.collect._store.splits import Splits, shuffled
 
 BINS = 8
 HALVINGS = 3
@@ -40,19 +42,19 @@ class Diagnostics:
     """What the second half of the training scenarios added to the lead."""
 
 
-def diagnose(run: Run, data: Dataset) -> Diagnostics:
-    lesson = Lesson.of(run, data)
+def diagnose(data: Dataset, splits: Splits, job: Job, pool: Pool) -> Diagnostics:
+    lesson = Lesson.of(data, splits, job)
     held_out = data.where(lesson.held_out)
-    bootstrap = Bootstrap(held_out.scenarios, run.job.seed)
-    teaching = shuffled(data.where(data.of(run.splits.train)).scenarios, run.job.seed)
+    bootstrap = Bootstrap(held_out.scenarios, job.seed)
+    teaching = shuffled(data.where(data.of(splits.train)).scenarios, job.seed)
     fewer = [len(teaching) >> halvings for halvings in range(HALVINGS, 0, -1)]
     counts = [count for count in fewer if count >= FEWEST_SCENARIOS] + [len(teaching)]
 
     def learned_from(count: int) -> Predictions:
         usable = np.isin(data.scenarios, teaching[:count])
-        return train(run.job.fit.signal, data, replace(lesson, usable=usable))[1]
+        return train(job.fit.signal, data, replace(lesson, usable=usable))[1]
 
-    predictions = run.map("Drawing the learning curve", learned_from, counts, threads=1)
+    predictions = pool.map("Drawing the learning curve", learned_from, counts, threads=1)
     curves = [bootstrap.curve(agreement(p, held_out.d, held_out.g).corners) for p in predictions]
     leads = [curve.areas - curve.heights[:, [0, -1]].mean(axis=1) for curve in curves]
     return Diagnostics(

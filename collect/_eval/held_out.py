@@ -1,22 +1,28 @@
 """Every signal's scores for single-turn tasks, from probes that never saw those tasks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache, partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from escalate._base.arrays import Floats
-from escalate._features.parts import Part
+from escalate._chat.messages import Message, Prompt
+from escalate._features.parts import Part, of_reply
 from escalate._router.probe import sigmoid
-from escalate._router.scorer import Scorer
-from escalate.collect._eval.marks import Verdicts
-from escalate.collect._eval.selection import Scores, consistency_scores, entropy_scores
+from escalate._router.router import Router
+from escalate.collect._eval.marks import Marks
+from escalate.collect._eval.selection import Scores
+from escalate.collect._eval.signals import Tested
+from escalate.collect._eval.weak_steps import StoredStep
 from escalate.collect._fit.dataset import Dataset
-from escalate.collect._fit.training import Lesson, Mask, Predictions, train
-from escalate.collect._job.signals import Learned, SignalName
-from escalate.collect._stages.run import Run
-from escalate.collect._store.splits import folds_of
+from escalate.collect._fit.training import Lesson, Mask, predict, train
+from escalate.collect._job.job import Job
+from escalate.collect._job.signals import Learned
+from escalate.collect._sampling.labels import Labeller
+from escalate.collect._sampling.pool import Pool
+from escalate.collect._store.splits import Splits, folds_of
 
 
 @dataclass(frozen=True)
@@ -36,21 +42,38 @@ class Fold:
     validation: Scored
 
 
-def scored_folds(run: Run, data: Dataset, verdicts: Verdicts | None, saved: Scorer) -> list[Fold]:
-    """One fold for a holdout split, tested by the `saved` router. Else five, each fitted anew."""
-    sizes = np.array(run.map("Clustering", run.labeller.weak_cluster_sizes, data.keys, threads=1))
-    unfitted = dict(entropy_scores(data.whole(["logprobs", "confidence"])))
-    if run.job.weak.samples > 1:
-        unfitted |= consistency_scores(sizes)
-    if verdicts:
-        unfitted["oracle"] = verdicts.gain
+_Pairs = Iterator[tuple[str, tuple[Floats, Floats]]]
+"""Signals, each with its scores for the test states and for the validation states."""
 
-    def fold_of(is_test: Mask) -> Fold:
-        known, test = data.where(~is_test), data.where(is_test)
-        lesson = Lesson.of(run, known)
-        fitted = dict(_of_routers(run, lesson, known, test, saved))
-        if verdicts:
-            fitted |= _of_references(run, lesson, known, verdicts.at(~is_test), test)
+
+@dataclass(frozen=True)
+class HeldOut:
+    data: Dataset
+    splits: Splits
+    job: Job
+    saved: Router
+    marks: Marks | None
+
+    def folds(self, tested: Mapping[str, Tested], labeller: Labeller, pool: Pool) -> list[Fold]:
+        """One for a holdout split, tested by the saved router. Else five, each fitted anew."""
+        data = self.data
+        sizes = np.array(pool.map("Clustering", labeller.weak_cluster_sizes, data.keys, threads=1))
+        unfitted = _scores_of(tested, data, sizes, labeller)
+        if self.marks:
+            unfitted["oracle"] = self.marks.gain
+        fold_of = partial(self._fold, unfitted, sizes)
+        if not self.splits.cross_validated:
+            return [fold_of(data.of(self.splits.test))]
+        numbers = np.array(folds_of(data.scenarios, self.job.seed))
+        tests = [numbers == number for number in np.unique(numbers)]
+        return pool.map("Cross-validating", fold_of, tests, threads=1)
+
+    def _fold(self, unfitted: Scores, sizes: Floats, is_test: Mask) -> Fold:
+        known, test = self.data.where(~is_test), self.data.where(is_test)
+        lesson = Lesson.of(known, self.splits, self.job)
+        fitted = dict(self._of_routers(lesson, known, test))
+        if self.marks:
+            fitted |= self._of_references(lesson, known, self.marks.at(~is_test), test)
         parts, held_out = [], np.flatnonzero(~is_test)[lesson.held_out]
         for side, rows in enumerate([np.flatnonzero(is_test), held_out]):
             scores = {name: values[rows] for name, values in unfitted.items()}
@@ -59,39 +82,41 @@ def scored_folds(run: Run, data: Dataset, verdicts: Verdicts | None, saved: Scor
             parts.append(Scored(rows, scores, sizes[rows]))
         return Fold(*parts)
 
-    if not run.splits.cross_validated:
-        return [fold_of(data.of(run.splits.test))]
-    numbers = np.array(folds_of(data.scenarios, run.job.seed))
-    tests = [numbers == number for number in np.unique(numbers)]
-    return run.map("Cross-validating", fold_of, tests, threads=1)
+    def _of_routers(self, lesson: Lesson, known: Dataset, test: Dataset) -> _Pairs:
+        learned: list[Learned] = [self.job.fit.signal, "corrected"]
+        for signal in dict.fromkeys(learned):
+            if signal == self.job.fit.signal and not self.splits.cross_validated:
+                router, validation = self.saved, predict(self.saved, known.where(lesson.held_out))
+            else:
+                router, validation = train(signal, known, lesson)
+            tested = predict(router, test)
+            yield signal, (tested.scores, validation.scores)
+            if signal == "corrected":
+                yield "raw", (tested.f_d, validation.f_d)
+
+    def _of_references(self, lesson: Lesson, known: Dataset, marks: Marks, test: Dataset) -> _Pairs:
+        def scores(part: Part, targets: Floats) -> tuple[Floats, Floats]:
+            probe, logits = lesson.probe([known.parts[part]], targets)
+            return np.concatenate([probe.predict(b[part]) for b in test.batches()]), sigmoid(logits)
+
+        if self.job.wants("supervised"):
+            yield "supervised", scores("reply", 1 - marks.weak)
+        if self.job.wants("prompt_only"):
+            # As in RouteLLM: the chance that the strong model wins, with a tie as half a win.
+            yield "prompt_only", scores("prompt", (1 + marks.gain.mean(axis=1, keepdims=True)) / 2)
 
 
-_Fitted = Iterator[tuple[SignalName, tuple[Floats, Floats]]]
-"""Signals, each with its scores for the test states and for the validation states."""
+def _scores_of(
+    tested: Mapping[str, Tested], data: Dataset, sizes: Floats, labeller: Labeller
+) -> dict[str, Floats]:
+    def read(key: str) -> tuple[Prompt, list[Message]]:
+        return labeller.state(key).shown, [reply.message for reply in labeller.replies(key, "weak")]
 
-
-def _of_routers(run: Run, lesson: Lesson, known: Dataset, test: Dataset, saved: Scorer) -> _Fitted:
-    learned: list[Learned] = [run.job.fit.signal, "corrected"]
-    for signal in dict.fromkeys(learned):
-        if signal == run.job.fit.signal and not run.splits.cross_validated:
-            scorer, validation = saved, Predictions.on(saved, known.where(lesson.held_out))
-        else:
-            scorer, validation = train(signal, known, lesson)
-        tested = Predictions.on(scorer, test)
-        yield signal, (tested.scores, validation.scores)
-        if signal == "corrected":
-            yield "raw", (tested.f_d, validation.f_d)
-
-
-def _of_references(
-    run: Run, lesson: Lesson, known: Dataset, verdicts: Verdicts, test: Dataset
-) -> _Fitted:
-    def scores(part: Part, targets: Floats) -> tuple[Floats, Floats]:
-        probe, logits = lesson.probe([known.parts[part]], targets)
-        return np.concatenate([probe.predict(b[part]) for b in test.batches()]), sigmoid(logits)
-
-    if run.job.wants("supervised"):
-        yield "supervised", scores("reply", 1 - verdicts.weak)
-    if run.job.wants("prompt_only"):
-        # As in RouteLLM: the chance that the strong model wins, with a tie as half a win.
-        yield "prompt_only", scores("prompt", (1 + verdicts.gain.mean(axis=1, keepdims=True)) / 2)
+    scores: dict[str, Floats] = {name: np.empty(sizes.shape) for name in tested}
+    for row, parts in enumerate(data.each()):
+        stored, own_sizes = cache(partial(read, data.keys[row])), sizes[row].tolist()
+        for sample in range(len(own_sizes)):
+            step = StoredStep(stored, sample, of_reply(parts, sample), own_sizes)
+            for name, signal in tested.items():
+                scores[name][row, sample] = signal(step)
+    return scores

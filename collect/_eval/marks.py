@@ -8,17 +8,16 @@ from numpy.typing import NDArray
 
 from escalate._base.arrays import Floats
 from escalate._base.errors import BadInput, Unavailable, described
-from escalate._chat.messages import Message, digest
-from escalate._tasks.environment import Task
-from escalate.collect._eval.results import Failure
+from escalate._chat.messages import SIDES, Message, digest
+from escalate._tasks.environment import Environment, Task
 from escalate.collect._fit.dataset import Dataset
-from escalate.collect._job.job import SIDES
-from escalate.collect._stages.run import Run
+from escalate.collect._sampling.episodes import Failure, Player
+from escalate.collect._sampling.labels import Labeller
 
 
 @dataclass(frozen=True)
-class Verdicts:
-    """Success by state and sample. NaN where there is no verdict."""
+class Marks:
+    """Success by state and sample. NaN where there is no correct answer."""
 
     weak: Floats
     strong: Floats
@@ -33,19 +32,21 @@ class Verdicts:
         gain: Floats = self.strong.mean(axis=1, keepdims=True) - self.weak
         return gain
 
-    def at(self, rows: NDArray[np.intp] | NDArray[np.bool_]) -> "Verdicts":
-        return Verdicts(self.weak[rows], self.strong[rows])
+    def at(self, rows: NDArray[np.intp] | NDArray[np.bool_]) -> "Marks":
+        return Marks(self.weak[rows], self.strong[rows])
 
 
-def judge(run: Run, data: Dataset, wanted: NDArray[np.bool_]) -> tuple[Verdicts, list[Failure]]:
-    """The verdicts of the `wanted` states. A reply whose scoring fails is wrong, and is listed."""
-    samples = run.job.weak.samples
-    table = np.full((len(wanted), samples + run.job.strong.samples), np.nan)
+def mark(
+    data: Dataset, wanted: NDArray[np.bool_], player: Player, labeller: Labeller
+) -> tuple[Marks, list[Failure]]:
+    """The marks of the `wanted` states. A reply whose scoring fails is wrong, and is listed."""
+    samples = len(labeller.samples("weak"))
+    table = np.full((len(wanted), samples + len(labeller.samples("strong"))), np.nan)
     errors: dict[str, str] = {}
 
-    def verdict(task: Task, reply: Message) -> bool | None:
+    def checked(task: Task, reply: Message) -> bool | None:
         try:
-            return _is_correct(run, task, reply)
+            return _is_correct(player.environment, task, reply)
         except (BadInput, Unavailable):
             raise
         except Exception as error:
@@ -53,18 +54,18 @@ def judge(run: Run, data: Dataset, wanted: NDArray[np.bool_]) -> tuple[Verdicts,
             return False
 
     def fill(row: int) -> None:
-        replies = [r.message for side in SIDES for r in run.labeller.replies(data.keys[row], side)]
+        replies = [r.message for side in SIDES for r in labeller.replies(data.keys[row], side)]
         distinct = {digest(reply): reply for reply in replies}
-        found = {name: verdict(data.tasks[row], reply) for name, reply in distinct.items()}
+        found = {name: checked(data.tasks[row], reply) for name, reply in distinct.items()}
         table[row] = [found[digest(reply)] for reply in replies]
 
-    run.map("Scoring", fill, np.flatnonzero(wanted).tolist())
+    player.pool.map("Scoring", fill, np.flatnonzero(wanted).tolist())
     failures = [Failure(task, "scoring", error) for task, error in sorted(errors.items())]
-    return Verdicts(table[:, :samples], table[:, samples:]), failures
+    return Marks(table[:, :samples], table[:, samples:]), failures
 
 
-def _is_correct(run: Run, task: Task, reply: Message) -> bool | None:
-    with closing(run.environment.start(task)) as episode:
+def _is_correct(environment: Environment, task: Task, reply: Message) -> bool | None:
+    with closing(environment.start(task)) as episode:
         episode.step(reply)
         outcome = episode.outcome()
     return outcome.success if outcome else None

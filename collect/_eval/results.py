@@ -6,7 +6,9 @@ from typing import Literal
 import numpy as np
 
 from escalate._base.arrays import Floats
+from escalate._policy.decision import Decision
 from escalate.collect._eval.statistics import interval
+from escalate.collect._sampling.episodes import Failure
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Point:
-    """One budget, calibrated on validation tasks and then measured on test tasks."""
+    """One budget, calibrated on validation tasks and then served to test tasks."""
 
     budget: float
     realized: float
@@ -32,6 +34,7 @@ class Point:
     low: float
     high: float
     tau: float | None
+    """Where the online tau started."""
     cost: float
     """Of one task, on average, at the job's prices."""
     over_random: Estimate | None
@@ -51,6 +54,7 @@ class CurvePoint:
 
 @dataclass(frozen=True)
 class SignalResult:
+    meaning: str
     weak_samples: int
     reference: bool
     apgr: float | None
@@ -71,13 +75,6 @@ class Selection:
     weak_samples: int
     weak: Estimate
     signals: dict[str, Point]
-
-
-@dataclass(frozen=True)
-class Failure:
-    task: str
-    stage: str
-    error: str
 
 
 @dataclass(frozen=True)
@@ -105,9 +102,7 @@ class RoutedStep:
     state: str
     weak_sample: int
     strong_sample: int
-    score: float
-    tau: float
-    escalated: bool
+    decision: Decision
 
 
 @dataclass(frozen=True)

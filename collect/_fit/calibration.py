@@ -1,43 +1,24 @@
-"""Whole episodes under one routing rule, and the search for a threshold that meets a budget."""
+"""The search, over whole episodes, for a threshold that meets a budget."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from escalate._base.errors import BadInput, GaveUp, Unavailable
+from escalate._base.errors import BadInput, Unavailable
 from escalate._router.method import escalates
-from escalate._router.router import NEVER
 from escalate._tasks.environment import Task
-from escalate.collect._eval.results import Failure
-from escalate.collect._eval.step_scores import Scoring
-from escalate.collect._sampling.episodes import Played, Turn, play, play_all
-from escalate.collect._stages.run import Run
+from escalate.collect._sampling.episodes import MAX_CUT_SHORT, Failure, Played, Player, Turn
 
 TOLERANCE = 0.005
 """Calibration stops once the share is this near under the budget."""
 MAX_TRIALS = 8
 """Thresholds tried for one budget."""
-MAX_FAULTY = 0.1
-"""The share of a trial's episodes that a server's faults may cut short."""
-
-
-def roll_out(
-    run: Run, title: str, tasks: Sequence[Task], rule: Callable[[Turn], bool], scored: bool = True
-) -> list[Played]:
-    """Fresh episodes in which the strong model acts wherever `rule` says so."""
-
-    def play_task(task: Task) -> list[Played]:
-        return [
-            play(run, task, attempt, lambda turn: turn.step(rule(turn)), scored)
-            for attempt in range(run.job.eval.rollouts)
-        ]
-
-    return play_all(run, title, tasks, play_task)
 
 
 def strong_share(episodes: Sequence[Played]) -> float:
-    sides = [step.side for episode in episodes for step in episode.steps]
+    sides = [move.side for episode in episodes for move in episode.moves]
     return sides.count("strong") / max(len(sides), 1)
 
 
@@ -50,10 +31,18 @@ class Threshold:
     scores: list[float]
 
 
+@dataclass(frozen=True)
+class Calibration:
+    taus: dict[float, float]
+    scores: list[float]
+    """All that were seen on the way."""
+    failures: list[Failure]
+
+
 def calibrate_in_closed_loop(
-    run: Run, signal: str, score_of: Scoring
-) -> tuple[dict[float, float], list[Failure]]:
-    """A tau for each of the job's budgets and for 0 and 1, and the episodes that failed.
+    player: Player, tasks: Sequence[Task], signal: str, score_of: Callable[[Turn], float]
+) -> Calibration:
+    """A tau for each of the job's budgets, and for 0 and 1.
 
     Escalating changes the states that follow, so each candidate is rolled out. The one that is
     kept has been seen to spend no more than its budget.
@@ -66,12 +55,12 @@ def calibrate_in_closed_loop(
 
         def rule(turn: Turn) -> bool:
             scores.append(score := score_of(turn))
-            return bool(escalates(score, tau))
+            return escalates(score, tau)
 
-        title = f"Calibrating {signal} at tau {tau:.4f}"
-        episodes = roll_out(run, title, run.splits.validation, rule, scored=False)
-        faulty = [episode for episode in episodes if isinstance(episode.error, GaveUp)]
-        if len(faulty) > MAX_FAULTY * len(episodes):
+        title = f"Calibrating {signal} at tau {tau:.4g}"
+        episodes = player.play_all(title, tasks, lambda task: player.attempts(task, rule, False))
+        faulty = [episode for episode in episodes if episode.was_cut_short]
+        if len(faulty) > MAX_CUT_SHORT * len(episodes):
             raise Unavailable(
                 f"{len(faulty)} of {len(episodes)} validation episodes were cut short, which would "
                 f"skew tau. {faulty[0].failure} Put that right, and the same command resumes."
@@ -83,9 +72,9 @@ def calibrate_in_closed_loop(
             raise BadInput(f"Every validation episode failed: {episodes[0].failure}")
         return Threshold(tau, strong_share(episodes), scores)
 
-    trials = [try_out(NEVER)]
+    trials = [try_out(math.inf)]
     thresholds = {0.0: max(max(trials[0].scores), 0.0), 1.0: 0.0}
-    for budget in sorted(set(run.job.budgets) - {0.0, 1.0}):
+    for budget in sorted(set(player.job.budgets) - {0.0, 1.0}):
         for _ in range(MAX_TRIALS):
             if (tau := _next_candidate(trials, budget)) is None:
                 break
@@ -93,7 +82,8 @@ def calibrate_in_closed_loop(
         within = [trial for trial in trials if trial.share <= budget]
         best = max(within, key=lambda trial: (trial.share, -trial.tau))
         thresholds[budget] = min(best.tau, thresholds[0.0])
-    return dict(sorted(thresholds.items())), list(failures.values())
+    seen = sorted(score for trial in trials for score in trial.scores)
+    return Calibration(dict(sorted(thresholds.items())), seen, list(failures.values()))
 
 
 def _next_candidate(trials: list[Threshold], budget: float) -> float | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +12,8 @@ from escalate._base.errors import BadInput, RequestFailed
 from escalate._features.parts import Part, Parts
 from escalate._tasks.environment import Task
 from escalate.collect._fit.disk_array import DiskArray
-from escalate.collect._stages.run import Run
+from escalate.collect._sampling.labels import Labeller
+from escalate.collect._sampling.pool import Pool
 from escalate.collect._store.splits import scenario_of
 
 STATES_AT_ONCE = 128
@@ -47,56 +49,48 @@ class Dataset:
         states = np.arange(len(self.keys))
         return {name: self.parts[name][states] for name in names if name in self.parts}
 
+    def each(self) -> Iterator[Parts]:
+        """State by state."""
+        for batch in self.batches():
+            yield from (
+                dict(zip(batch, own, strict=True)) for own in zip(*batch.values(), strict=True)
+            )
+
     def batches(self) -> Iterator[Parts]:
         for start in range(0, len(self.keys), STATES_AT_ONCE):
             states = np.arange(start, min(start + STATES_AT_ONCE, len(self.keys)))
             yield {name: values[states] for name, values in self.parts.items()}
 
 
-def labelled_states(run: Run, tasks: Sequence[Task], phases: Sequence[int]) -> dict[str, Task]:
-    """The states that these phases visited and labelled, each with its task, in a fixed order."""
-    visited = {
-        step.state: task
-        for task in sorted(tasks, key=lambda task: task.id)
-        for phase in phases
-        for step in run.store.steps(phase, task.id)
-    }
-    return {key: task for key, task in visited.items() if run.labeller.is_labelled(key)}
-
-
-def load_dataset(run: Run, tasks: Sequence[Task]) -> Dataset:
-    return dataset_of(run, labelled_states(run, tasks, run.phases))
-
-
-def dataset_of(run: Run, states: dict[str, Task]) -> Dataset:
+def read_dataset(states: dict[str, Task], labeller: Labeller, pool: Pool, scratch: Path) -> Dataset:
     """Targets are made afresh from raw replies. Features are computed if they are missing."""
     if not states:
-        raise nothing_labelled(run)
-    keys, samples = list(states), range(run.job.weak.samples)
+        raise nothing_labelled()
+    keys, samples, sampler = list(states), labeller.samples("weak"), pool.sampler
     parts: dict[Part, DiskArray] = {}
 
     def compute_features(key: str) -> None:
         try:
-            run.sampler.features(key, samples)
+            sampler.features(key, samples)
         except RequestFailed as error:
             raise BadInput(f"No features for task {states[key].id}: {error}") from error
 
     def read(key: str) -> tuple[Floats, float]:
-        for name, values in run.sampler.parts(run.store.state(key), samples).items():
+        for name, values in sampler.parts(labeller.state(key), samples).items():
             if name not in parts:
-                parts[name] = DiskArray(run.folder, values.shape)
+                parts[name] = DiskArray(scratch, values.shape)
             parts[name].append(values)
-        return run.labeller.targets(key)
+        return labeller.targets(key)
 
-    missing = [key for key in keys if not run.sampler.has_features(key)]
-    run.map("Computing features", compute_features, missing)
-    d, g = zip(*run.map("Reading states", read, keys, threads=1), strict=True)
+    missing = [key for key in keys if not sampler.has_features(key)]
+    pool.map("Computing features", compute_features, missing)
+    d, g = zip(*pool.map("Reading states", read, keys, threads=1), strict=True)
     common = {name: values for name, values in parts.items() if values.shape[0] == len(keys)}
     return Dataset(keys, list(states.values()), common, np.array(d), np.array(g))
 
 
-def nothing_labelled(run: Run) -> BadInput:
+def nothing_labelled() -> BadInput:
     return BadInput(
-        f"{run.folder} holds no labelled state for these tasks and settings. "
+        "The folder holds no labelled state for these tasks and settings. "
         "Run `escalate collect` with the same job first."
     )

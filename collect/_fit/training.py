@@ -8,44 +8,21 @@ from numpy.typing import NDArray
 
 from escalate._base.arrays import Floats, Vectors
 from escalate._base.errors import BadInput
-from escalate._features.parts import CUES, Part, Parts
+from escalate._features.parts import CUES, Part
 from escalate._router.probe import ALWAYS_TRAIN, ProbabilityProbe, fit_probe, sigmoid
-from escalate._router.router import DisagreementRouter
-from escalate._router.scorer import Scorer
-from escalate.collect._eval.statistics import Ranking, area
+from escalate._router.probes import DisagreementRouter
+from escalate._router.router import Predictions, Router
 from escalate.collect._fit.dataset import Dataset
+from escalate.collect._fit.ranking import Ranking, area
+from escalate.collect._job.job import Job
 from escalate.collect._job.signals import Learned
-from escalate.collect._stages.run import Run
-from escalate.collect._store.splits import folds_of
+from escalate.collect._store.splits import Splits, folds_of
 
 Mask = NDArray[np.bool_]
 
 TRUST_IN_G = (1.0, 0.75, 0.5)
 """How much of f_g's variation `default` may keep. Its errors add to those of f_d."""
 AS_GOOD = 0.01
-
-
-@dataclass(frozen=True)
-class Predictions:
-    """f_d by state and weak sample, and f_g by state and, for `default`, by sample."""
-
-    f_d: Floats
-    f_g: Floats
-
-    @classmethod
-    def by(cls, scorer: Scorer, parts: Parts) -> "Predictions":
-        for_g, for_d = scorer.representations(parts)
-        return cls(scorer.router.f_d.predict(for_d), scorer.router.f_g.predict(for_g))
-
-    @classmethod
-    def on(cls, scorer: Scorer, data: Dataset) -> "Predictions":
-        batches = [cls.by(scorer, parts) for parts in data.batches()]
-        return cls(*map(np.concatenate, ([b.f_d for b in batches], [b.f_g for b in batches])))
-
-    @property
-    def scores(self) -> Floats:
-        """A score for each weak sample, as if it were the one drawn at run time."""
-        return self.f_d - self.f_g
 
 
 @dataclass(frozen=True)
@@ -58,15 +35,15 @@ class Lesson:
     """States outside this are predicted as usual, and teach nothing."""
 
     @classmethod
-    def of(cls, run: Run, data: Dataset) -> "Lesson":
+    def of(cls, data: Dataset, splits: Splits, job: Job) -> "Lesson":
         """Under cross-validation, all states teach, and each is predicted from the other folds."""
-        if run.splits.cross_validated:
-            folds = np.array(folds_of(data.scenarios, run.job.seed))
+        if splits.cross_validated:
+            folds = np.array(folds_of(data.scenarios, job.seed))
         else:
-            folds = np.where(data.of(run.splits.validation), 0, ALWAYS_TRAIN)
+            folds = np.where(data.of(splits.validation), 0, ALWAYS_TRAIN)
         if len(set(folds)) < 2:
             raise BadInput("Too few tasks are labelled to fit and validate a router. Collect more.")
-        return cls(folds, run.job.fit.penalties, np.ones(len(folds), dtype=bool))
+        return cls(folds, job.fit.penalties, np.ones(len(folds), dtype=bool))
 
     @property
     def held_out(self) -> Mask:
@@ -87,7 +64,7 @@ def inputs_for(signal: Learned, data: Dataset) -> tuple[Part, ...]:
     return (*states, *(name for name, cues in data.whole(CUES).items() if cues.any()))
 
 
-def train(signal: Learned, data: Dataset, lesson: Lesson) -> tuple[Scorer, Predictions]:
+def train(signal: Learned, data: Dataset, lesson: Lesson) -> tuple[Router, Predictions]:
     """A router, and its predictions for the held-out states."""
     inputs = inputs_for(signal, data)
     for_g = [data.parts[name] for name in inputs or ("prompt",)]
@@ -103,10 +80,15 @@ def train(signal: Learned, data: Dataset, lesson: Lesson) -> tuple[Scorer, Predi
     }
     trust = _best(candidates, data.d[lesson.held_out], data.g[lesson.held_out])
     f_g = replace(f_g, weights=trust * f_g.weights, bias=trust * f_g.bias + (1 - trust) * usual)
-    router = DisagreementRouter(f_d, f_g, candidates[trust].scores.ravel())
+    probes = DisagreementRouter(f_d, f_g, candidates[trust].scores.ravel())
     text = data.whole(["text"])["text"]
     text_range = np.array([text.min(axis=(0, 1)), text.max(axis=(0, 1))]) if inputs else None
-    return Scorer(router, inputs, text_range), candidates[trust]
+    return Router(probes, inputs, text_range), candidates[trust]
+
+
+def predict(router: Router, data: Dataset) -> Predictions:
+    batches = list(map(router.predict, data.batches()))
+    return Predictions(*map(np.concatenate, ([b.f_d for b in batches], [b.f_g for b in batches])))
 
 
 def _best(candidates: dict[float, Predictions], d: Floats, g: Floats) -> float:

@@ -1,26 +1,32 @@
-"""Reads a job from a TOML file or by its bundled name, with `--set` applied."""
+"""Reads a job from a TOML file or by its bundled name, and writes one."""
 
 import json
 import re
-import sys
 import tomllib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import tomli_w
 from pydantic import ValidationError
 
 from escalate._base.errors import BadInput, suggestion
+from escalate._base.imports import look_in
 from escalate._base.validation import Location, explain, is_deeper
-from escalate.collect._job.job import SIDES, Job
+from escalate._chat.messages import SIDES
+from escalate.collect._job.job import Job
+from escalate.collect._job.overrides import override, type_at
 
 MAX_BYTES = 1024**2
 MAX_DEPTH = 64
 _BUNDLED = Path(__file__).with_name("jobs")
 
 
-def read_job(name: str, overrides: Sequence[str] = ()) -> Job:
-    """The job, with modules beside it and in the current folder made importable."""
+_COPIED = "# The job that made this folder's router. Escalate writes it again at each fit.\n"
+
+
+def read_job(name: str, settings: Mapping[str, object] | None = None) -> Job:
+    """The job with `settings` changed, and its modules made importable."""
     try:
         table = _read_toml(file := _find(name))
     except OSError as error:
@@ -29,16 +35,30 @@ def read_job(name: str, overrides: Sequence[str] = ()) -> Job:
     if isinstance(tasks, dict) and isinstance(tasks.get("path"), str):
         beside = file.parent / tasks["path"]
         tasks["path"] = tasks["path"] if tasks["path"].startswith("~") else str(beside)
-    for override in overrides:
-        _apply(table, override)
+    override(table, settings or {})
     try:
         job = _checked(table)
     except BadInput as error:
         raise BadInput(f"In the job {name}: {error}") from None
-    for folder in {Path.cwd(), file.parent.resolve()} - {_BUNDLED.resolve()}:
-        if str(folder) not in sys.path:
-            sys.path.append(str(folder))
-    return job
+    home = Path() if file.parent == _BUNDLED else file.parent
+    folders = [(home / folder).resolve() for folder in ("", *job.imports)]
+    look_in(folders)
+    return job.model_copy(update={"imports": tuple(map(str, dict.fromkeys(folders)))})
+
+
+def job_bytes(job: Job) -> bytes:
+    """A job file that means the same from any folder."""
+    table = job.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+    if job.tasks.path:
+        table["tasks"]["path"] = str(Path(job.tasks.path).absolute())
+    if not re.search(r'"[\w.]+:[\w.]+"', json.dumps(table)):
+        table.pop("imports", None)  # It names no code.
+    return (_COPIED + tomli_w.dumps(table)).encode()
+
+
+def is_replaceable(file: Path) -> bool:
+    """Not a job that the user wrote."""
+    return not file.exists() or file.read_bytes().startswith(_COPIED.strip().encode())
 
 
 def _find(name: str) -> Path:
@@ -62,30 +82,6 @@ def _read_toml(file: Path) -> dict[str, Any]:
             f"{file} is not valid TOML: {error}. Put that line right. Curly quotes, no-break "
             "spaces and backslashes between double quotes are the usual causes."
         ) from None
-
-
-def _apply(table: dict[str, Any], override: str) -> None:
-    key, equals, text = (part.strip() for part in override.partition("="))
-    if not (key and equals):
-        raise BadInput(f"--set takes key=value, such as tasks.limit=40, not {override!r}.")
-    *parents, name = key.split(".")
-    for parent in parents:
-        table = table.setdefault(parent, {})
-        if not isinstance(table, dict):
-            raise BadInput(f"--set {key}: {parent} is a value, not a table.")
-    if text:
-        table[name] = _value_of(text, _type_at((*parents, name)) in (str, str | None))
-    else:
-        table.pop(name, None)
-
-
-def _value_of(text: str, wants_text: bool) -> object:
-    """A TOML value, or else plain text. A model called 1.10 is no number."""
-    try:
-        [value] = tomllib.loads(f"value = {text}").values()
-    except (ValueError, RecursionError):
-        return text
-    return text if wants_text and not isinstance(value, str) else value
 
 
 def _checked(table: dict[str, Any]) -> Job:
@@ -122,14 +118,5 @@ def _require_storable(table: dict[str, Any]) -> None:
         raise BadInput("a number has thousands of digits. Use a smaller one.") from None
 
 
-def _type_at(key: Location) -> Any:
-    """What a setting or a table holds, or None where the job leaves that open."""
-    kind: Any = Job
-    for name in key:
-        field = getattr(kind, "model_fields", {}).get(name)
-        kind = field.annotation if field else None
-    return kind
-
-
 def _keys_of(table: Location) -> Iterable[str]:
-    return list(_type_at(table).model_fields)
+    return list(type_at(table).model_fields)

@@ -3,16 +3,16 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, field_validator, model_validator
 
+from escalate._base.imports import names_code
 from escalate._base.settings import Settings
+from escalate._chat.messages import SIDES, Side
 from escalate._features.settings import FeatureSettings, source_of
 from escalate._models.settings import ModelSettings
 from escalate._router.probe import PENALTIES
-from escalate.collect._job.signals import Learned, SignalName
+from escalate.collect._job.signals import Learned, checked_signal
 
-Side = Literal["weak", "strong"]
-SIDES: tuple[Side, ...] = ("weak", "strong")
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -98,8 +98,8 @@ class EvalSettings(Settings):
     """The budgets that get a point on each curve."""
     rollouts: int = Field(default=1, ge=1, le=100)
     """Independent episodes of each multi-step task, for each point."""
-    signals: list[SignalName] | None = None
-    """What to test beside the router, `corrected` and random. See `Job.wants`."""
+    signals: list[Annotated[str, AfterValidator(checked_signal)]] | None = None
+    """What to test beside the router, `corrected` and random: baselines, or `module:name`."""
     episodes: int = Field(default=200, ge=0)
     """How many test episodes the page shows."""
 
@@ -119,6 +119,8 @@ class Job(Settings):
     """The budget that the router uses when it is loaded without one."""
     seed: int = 0
     """Decides samples, splits and bootstrap draws."""
+    imports: tuple[str, ...] = ()
+    """More folders in which `module:name` is looked for, beside the job's and the current one."""
 
     @model_validator(mode="after")
     def _has_a_feature_source(self) -> Self:
@@ -148,10 +150,14 @@ class Job(Settings):
     def budgets(self) -> list[float]:
         return sorted({*self.eval.budgets, self.budget})
 
-    def wants(self, signal: SignalName, unasked: bool = True) -> bool:
+    def wants(self, signal: str, unasked: bool = True) -> bool:
         """Whether to test `signal`. `unasked` is the answer if the job lists none."""
         listed = unasked if self.eval.signals is None else signal in self.eval.signals
         return listed or signal in (self.fit.signal, "corrected", "random")
+
+    @property
+    def own_signals(self) -> list[str]:
+        return [name for name in dict.fromkeys(self.eval.signals or ()) if names_code(name)]
 
     def side(self, side: Side) -> WeakSettings | StrongSettings:
         return self.weak if side == "weak" else self.strong
@@ -187,7 +193,7 @@ RUNTIME = frozenset(
     | {"features.plugin", "features.window", "fit.signal", "eval.signals", "eval.episodes"}
     | {"tasks.path", "tasks.url", "tasks.limit", "features.model", "features.url", "features.layer"}
     | {"collect.concurrency", "collect.max_strong_tokens", "collect.phases", "collect.max_steps"}
-    | {"collect.ray", "collect.ray_workers"}
+    | {"imports", "collect.ray", "collect.ray_workers"}
     | {"split.method", "fit.penalties", "eval.budgets", "eval.rollouts", "equivalence", "budget"}
 )
 """These may change between commands. Stored replies stay valid; only missing ones are bought."""

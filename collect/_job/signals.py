@@ -1,52 +1,39 @@
-"""Every signal that a report can show, and what each one costs."""
+"""The signals that a job can name without bringing code."""
 
 from dataclasses import dataclass
 from typing import Literal
 
+from escalate._base.errors import suggestion
+from escalate._base.imports import names_code
+
 Learned = Literal["default", "corrected"]
-SignalName = Literal[
-    "default",
-    "corrected",
-    "raw",
-    "entropy",
-    "self_consistency",
-    "semantic_entropy",
-    "prompt_only",
-    "supervised",
-    "oracle",
-    "random",
-]
 
 
 @dataclass(frozen=True)
-class Signal:
+class Bundled:
     meaning: str
-    reads: Literal["no reply", "one reply", "all replies"] = "one reply"
     reference: bool = False
     """It uses correct answers, so it is a yardstick and no router."""
-
-    @property
-    def needs(self) -> str:
-        """What a run may lack, if it lacks this signal."""
-        if self.reference:
-            return "a correct answer for every task"
-        several = self.reads == "all replies"
-        return "weak.samples of 2 or more" if several else "log-probabilities: see weak.logprobs"
-
-    def weak_samples(self, drawn: int) -> int:
-        """How many weak replies it needs before it decides."""
-        return {"no reply": 0, "one reply": 1, "all replies": drawn}[self.reads]
+    needs: str = ""
+    """What a run may lack, if it lacks this signal."""
 
 
-SIGNALS: dict[SignalName, Signal] = {
-    "default": Signal("corrected, on more layers, the reply's confidence and its text"),
-    "corrected": Signal("predicted disagreement, less the strong model's own"),
-    "raw": Signal("predicted disagreement"),
-    "entropy": Signal("mean token entropy"),
-    "self_consistency": Signal("how few weak replies are in the largest cluster", "all replies"),
-    "semantic_entropy": Signal("the entropy of those clusters", "all replies"),
-    "prompt_only": Signal("a probe on the prompt for which model wins", "no reply", reference=True),
-    "supervised": Signal("a probe for a wrong weak reply", reference=True),
-    "oracle": Signal("the true gain", reference=True),
-    "random": Signal("chance", "no reply"),
+_ANSWERS, _SAMPLES = "a correct answer for every task", "weak.samples of 2 or more"
+SIGNALS = {
+    "default": Bundled("corrected, on more layers, the reply's confidence and its text"),
+    "corrected": Bundled("predicted disagreement, less the strong model's own"),
+    "raw": Bundled("predicted disagreement"),
+    "entropy": Bundled("mean token entropy", needs="log-probabilities: see weak.logprobs"),
+    "self_consistency": Bundled("how few weak replies are in the largest cluster", needs=_SAMPLES),
+    "semantic_entropy": Bundled("the entropy of those clusters", needs=_SAMPLES),
+    "prompt_only": Bundled("a probe on the prompt for which model wins", True, _ANSWERS),
+    "supervised": Bundled("a probe for a wrong weak reply", True, _ANSWERS),
+    "oracle": Bundled("the true gain", True, _ANSWERS),
+    "random": Bundled("chance"),
 }
+
+
+def checked_signal(name: str) -> str:
+    if name not in SIGNALS and not names_code(name):
+        raise ValueError(f"{name!r} is no signal. {suggestion(name, [*SIGNALS, 'module:name'])}")
+    return name

@@ -1,6 +1,7 @@
 """The report: a page, figures, tables and words, all made from what `report.json` holds."""
 
 from escalate.collect._report.files import OPTIONAL_FILES, report_files
-from escalate.collect._report.words import summary, verdict
+from escalate.collect._report.verdict import verdict
+from escalate.collect._report.words import summary
 
 __all__ = ["OPTIONAL_FILES", "report_files", "summary", "verdict"]

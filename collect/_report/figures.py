@@ -8,13 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator, PercentFormatter
 
-from escalate.collect._report.words import (
-    MAIN_SIGNALS,
-    METRIC_NAMES,
-    Report,
-    distinct_signals,
-    spoken,
-)
+from escalate.collect._report.numbers import Report
+from escalate.collect._report.words import METRIC_NAMES, distinct_signals, main_signals, spoken
 
 # Colour, line and marker all differ, for print and for colour-blind readers.
 STYLES = {
@@ -29,15 +24,16 @@ STYLES = {
     "oracle": ("#000000", ":", "*"),
     "random": ("#777777", ":", "D"),
 }
+_OWN_STYLES = [("#b2182b", "-", "d"), ("#542788", "--", "h"), ("#8c6d1f", "-.", "p")]
 _SHARE = "Share of steps answered by the strong model"
 _WITHOUT_DATE = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 
 
 def draw(report: Report) -> dict[str, Figure]:
     names = distinct_signals(report)
-    main = [name for name in names if name in MAIN_SIGNALS]
+    main = main_signals(report)
     drawn = {"curves": _against_share(report, main)}
-    if others := [name for name in names if name not in MAIN_SIGNALS]:
+    if others := [name for name in names if name not in main]:
         drawn["baselines"] = _against_share(report, [report["signal"], *others, "random"])
     if report["strong_cost"]:
         drawn["money"] = _against_money(report, main)
@@ -62,8 +58,8 @@ def _against_share(report: Report, names: list[str]) -> Figure:
         signal = report["signals"][name]
         _curve(
             axes,
+            report,
             name,
-            signal,
             _column(signal["curve"], "share"),
             _column(signal["points"], "realized"),
         )
@@ -77,7 +73,7 @@ def _against_money(report: Report, names: list[str]) -> Figure:
     for name in names:
         signal = report["signals"][name]
         line, points = ([1000 * row["cost"] for row in signal[key]] for key in ("curve", "points"))
-        _curve(axes, name, signal, line, points)
+        _curve(axes, report, name, line, points)
     for side, marker in ("weak", "x"), ("strong", "+"):
         alone = (1000 * report[f"{side}_cost"], report[side])
         axes.plot(*alone, marker, color="black", markersize=10, label=f"{side} alone")
@@ -85,8 +81,9 @@ def _against_money(report: Report, names: list[str]) -> Figure:
     return _with_legend(figure, axes)
 
 
-def _curve(axes: Axes, name: str, signal: Report, line: list[float], points: list[float]) -> None:
-    colour, dashes, marker = STYLES[name]
+def _curve(axes: Axes, report: Report, name: str, line: list[float], points: list[float]) -> None:
+    colour, dashes, marker = _style(report, name)
+    signal = report["signals"][name]
     success, low, high = (_column(signal["curve"], key) for key in ("success", "low", "high"))
     axes.fill_between(line, low, high, color=colour, alpha=0.09, linewidth=0)
     axes.plot(line, success, dashes, color=colour)
@@ -100,7 +97,7 @@ def _budgets(report: Report, names: list[str]) -> Figure:
     figure, axes = _frame("Budget", "Share spent on test tasks", height=3.2)
     axes.axline((0, 0), slope=1, color="#777777", linewidth=1, label="on target")
     for name in (name for name in names if name != "random"):
-        colour, dashes, marker = STYLES[name]
+        colour, dashes, marker = _style(report, name)
         budgets, spent = (
             _column(report["signals"][name]["points"], k) for k in ("budget", "realized")
         )
@@ -138,6 +135,11 @@ def _learning(report: Report) -> Figure:
     axes.set_xticks(counts, [f"{count:,}" for count in counts])
     axes.xaxis.set_minor_locator(NullLocator())
     return _with_legend(figure, axes)
+
+
+def _style(report: Report, name: str) -> tuple[str, str, str]:
+    own = [other for other in report["signals"] if other not in STYLES]
+    return STYLES.get(name) or _OWN_STYLES[own.index(name) % len(_OWN_STYLES)]
 
 
 def _frame(across: str, up: str, height: float = 4.4) -> tuple[Figure, Axes]:

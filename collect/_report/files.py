@@ -6,8 +6,7 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from escalate.collect._job.signals import SIGNALS
-from escalate.collect._report import figures, words
+from escalate.collect._report import figures, numbers, words
 from escalate.collect._report.tables import csv_tables
 
 OPTIONAL_FILES = [
@@ -27,7 +26,14 @@ _templates = Environment(
 )
 _templates.filters |= {
     function.__name__: function
-    for function in (words.area, words.lead, words.money, words.points, words.share, words.spoken)
+    for function in (
+        numbers.area,
+        numbers.lead,
+        numbers.money,
+        numbers.points,
+        numbers.share,
+        words.spoken,
+    )
 } | {"percent": "{:.1%}".format, "count": "{:,}".format}
 
 
@@ -51,7 +57,6 @@ def report_files(
         more_data=words.more_data(report),
         metric_name=words.METRIC_NAMES[report["metric"]],
         names=words.distinct_signals(report),
-        meanings=SIGNALS,
         episodes=episodes[:shown],
         all_episodes=len(episodes),
     )

@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from escalate._chat.messages import Message, text_of, written_out
+from escalate._chat.messages import Message, Side, text_of, written_out
 from escalate.collect._eval.results import RoutedEpisode, RoutedStep
-from escalate.collect._job.job import Side
 from escalate.collect._store.store import Store
 
 MAX_CHARACTERS = 2000
@@ -27,9 +26,9 @@ def _step(store: Store, step: RoutedStep) -> dict[str, Any]:
         "shown": _shortened(_latest(store.state(step.state).prompt.messages)),
         "weak": reply("weak", step.weak_sample),
         "strong": reply("strong", step.strong_sample),
-        "score": step.score,
-        "tau": step.tau,
-        "answered_by": "strong" if step.escalated else "weak",
+        **{
+            name: getattr(step.decision, name) for name in ("score", "tau", "answered_by", "reason")
+        },
     }
 
 

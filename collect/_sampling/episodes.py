@@ -8,12 +8,17 @@ from random import Random
 
 from escalate._base.errors import BadInput, GaveUp, RequestFailed, Unavailable, described
 from escalate._chat.messages import Message, Prompt, digest, plain
+from escalate._features.parts import Parts, of_reply
 from escalate._models import replicas
-from escalate._tasks.environment import Episode, Outcome, Task
-from escalate.collect._stages.run import Run
-from escalate.collect._store.state import GREEDY, State, Step
+from escalate._tasks.environment import Environment, Episode, Outcome, Task
+from escalate.collect._job.job import Job
+from escalate.collect._sampling.pool import Pool
+from escalate.collect._sampling.sampler import Sampler
+from escalate.collect._store.state import GREEDY, Move, State
 
 FAULTS_IN_A_ROW = 20
+MAX_CUT_SHORT = 0.1
+"""The share of episodes that a server's faults may cut short before no figure is trusted."""
 
 
 @dataclass(frozen=True)
@@ -31,20 +36,22 @@ class Turn:
     luck: float
     """Uniform from 0 to 1, and the same whenever this attempt gets this far."""
 
-    def step(self, escalated: bool) -> Step:
+    def move(self, escalated: bool) -> Move:
         if escalated:
-            return Step(self.state.key, "strong", self.strong_sample)
-        return Step(self.state.key, "weak", self.sample)
+            return Move(self.state.key, "strong", self.strong_sample)
+        return Move(self.state.key, "weak", self.sample)
 
 
-Chooser = Callable[[Turn], Step]
+Chooser = Callable[[Turn], Move]
+Rule = Callable[[Turn], bool]
+"""Whether to escalate."""
 
 
 @dataclass
 class Played:
     task: Task
     attempt: int
-    steps: list[Step] = field(default_factory=list)
+    moves: list[Move] = field(default_factory=list)
     replies: list[Message] = field(default_factory=list)
     outcome: Outcome | None = None
     error: Exception | None = None
@@ -54,69 +61,99 @@ class Played:
         """Why the episode did not reach its end."""
         return None if self.error is None else described(self.error)
 
+    @property
+    def was_cut_short(self) -> bool:
+        """By a server's fault, and not by one of its own."""
+        return isinstance(self.error, GaveUp)
 
-def play(run: Run, task: Task, attempt: int, choose: Chooser, scored: bool = False) -> Played:
-    """One episode. A fault of its own ends it; a fault of the whole run is raised."""
-    played = Played(task, attempt)
-    visits: Counter[str] = Counter()
-    luck = Random(digest(run.job.seed, task.id, attempt))
-    replicas.episode.set(task.id)
-    try:
-        with closing(run.environment.start(task)) as episode:
-            while state := state_of(task, episode):
-                if len(played.steps) == run.job.collect.max_steps:
-                    raise RequestFailed("The episode did not end within collect.max_steps.")
-                sample = _pair(attempt, visits[state.key])
-                visits[state.key] += 1
-                strong = GREEDY if run.job.strong.can_be_greedy else sample
-                position = len(played.steps)
-                turn = Turn(state, episode, attempt, position, sample, strong, luck.random())
-                step = choose(turn)
-                # Before its reply, so that a strong call that fails still counts as spent.
-                played.steps.append(step)
-                [reply] = run.sampler.replies(state, step.side, [step.sample])
-                played.replies.append(reply.message)
-                episode.step(plain(reply.message))
-            played.outcome = episode.outcome() if scored else None
-    except (BadInput, Unavailable):
-        raise
-    except Exception as error:
-        played.error = error
-    return played
+
+@dataclass(frozen=True)
+class Failure:
+    task: str
+    stage: str
+    error: str
+
+
+@dataclass(frozen=True)
+class Player:
+    job: Job
+    environment: Environment
+    sampler: Sampler
+
+    @property
+    def pool(self) -> Pool:
+        return Pool(self.job.collect.concurrency, self.sampler)
+
+    def play(self, task: Task, attempt: int, choose: Chooser, scored: bool = False) -> Played:
+        """One episode. A fault of its own ends it; a fault of the whole run is raised."""
+        played = Played(task, attempt)
+        visits: Counter[str] = Counter()
+        luck = Random(digest(self.job.seed, task.id, attempt))
+        replicas.episode.set(task.id)
+        try:
+            with closing(self.environment.start(task)) as episode:
+                while state := state_of(task, episode):
+                    if (position := len(played.moves)) == self.job.collect.max_steps:
+                        raise RequestFailed("The episode did not end within collect.max_steps.")
+                    sample = _pair(attempt, visits[state.key])
+                    visits[state.key] += 1
+                    strong = GREEDY if self.job.strong.can_be_greedy else sample
+                    turn = Turn(state, episode, attempt, position, sample, strong, luck.random())
+                    # Before its reply, so that a strong call that fails still counts as spent.
+                    played.moves.append(move := choose(turn))
+                    [reply] = self.sampler.replies(state, move.side, [move.sample])
+                    played.replies.append(reply.message)
+                    episode.step(plain(reply.message))
+                played.outcome = episode.outcome() if scored else None
+        except (BadInput, Unavailable):
+            raise
+        except Exception as error:
+            played.error = error
+        return played
+
+    def features(self, turn: Turn) -> Parts:
+        """Of the weak sample that would act."""
+        return of_reply(self.sampler.parts(turn.state, [turn.sample]), 0)
+
+    def attempts(self, task: Task, escalates: Rule, scored: bool = True) -> list[Played]:
+        """Fresh episodes in which the strong model acts wherever the rule says so."""
+        return [
+            self.play(task, attempt, lambda turn: turn.move(escalates(turn)), scored)
+            for attempt in range(self.job.eval.rollouts)
+        ]
+
+    def play_all(
+        self,
+        title: str,
+        tasks: Sequence[Task],
+        play_one: Callable[[Task], list[Played]],
+        failed_before: Container[str] = (),
+        threads: int | None = None,
+    ) -> list[Played]:
+        """Play tasks side by side, until a model seems to be down for good."""
+        faults = 0
+
+        def work(task: Task) -> list[Played]:
+            nonlocal faults
+            episodes = play_one(task)
+            # A task that fails every time says nothing of the model.
+            faults = faults + (task.id not in failed_before) if episodes[-1].was_cut_short else 0
+            if faults >= FAULTS_IN_A_ROW:
+                raise Unavailable(
+                    f"{FAULTS_IN_A_ROW} tasks in a row failed. {episodes[-1].failure} "
+                    "Put that right, and the same command resumes."
+                )
+            return episodes
+
+        return [played for some in self.pool.map(title, work, tasks, threads) for played in some]
 
 
 def state_of(task: Task, episode: Episode) -> State | None:
     if (prompt := episode.prompt()) is None:
         return None
     return State(
-        task.id, Prompt(plain(prompt.messages), plain(prompt.tools) or None, prompt.options)
+        task.id, Prompt(plain(prompt.messages), plain(prompt.tools) or None, prompt.options or None)
     )
-
-
-def play_all(
-    run: Run,
-    title: str,
-    tasks: Sequence[Task],
-    play_one: Callable[[Task], list[Played]],
-    failed_before: Container[str] = (),
-) -> list[Played]:
-    """Play tasks side by side, until a model seems to be down for good."""
-    faults = 0
-
-    def work(task: Task) -> list[Played]:
-        nonlocal faults
-        episodes = play_one(task)
-        # A task that fails every time says nothing of the model.
-        faulty = isinstance(episodes[-1].error, GaveUp)
-        faults = faults + (task.id not in failed_before) if faulty else 0
-        if faults >= FAULTS_IN_A_ROW:
-            raise Unavailable(
-                f"{FAULTS_IN_A_ROW} tasks in a row failed. {episodes[-1].failure} "
-                "Put that right, and the same command resumes."
-            )
-        return episodes
-
-    return [played for episodes in run.map(title, work, tasks) for played in episodes]
 
 
 def _pair(a: int, b: int) -> int:

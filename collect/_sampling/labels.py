@@ -1,19 +1,17 @@
 """Turns a state's stored replies into d and g. No correct answer comes near."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from escalate._base.arrays import Floats
+from escalate._base.console import console
 from escalate._base.errors import BadInput, Unavailable, suggestion
 from escalate._base.imports import import_named, names_code
 from escalate._chat.completion import Reply
-from escalate._chat.messages import Prompt
-from escalate._router.method import differ, empirical_targets
-from escalate._tasks.environment import Environment, Episode
-from escalate.collect._eval.selection import cluster_sizes
-from escalate.collect._job.job import SIDES, Job, Side
-from escalate.collect._sampling.workers import console
+from escalate._chat.messages import SIDES, Prompt, Side
+from escalate._router.method import Equivalence, cluster_sizes, differ, empirical_targets
+from escalate._tasks.environment import Environment, Episode, Task
+from escalate.collect._job.job import Job
 from escalate.collect._store.state import State
 from escalate.collect._store.store import Store
 
@@ -23,7 +21,7 @@ class Labeller:
         self._job = job
         self._environment = environment
         self._store = store
-        self._equivalent: Callable[[Any, Any], object] | None = None
+        self._equivalent: Equivalence | None = None
         self.equivalence: str = job.equivalence or environment.equivalences[0]
         if names_code(self.equivalence):
             self._equivalent = import_named(self.equivalence)
@@ -43,6 +41,19 @@ class Labeller:
             "effects" if self.equivalence == "effect" else "replies", key, counts
         )
 
+    def states_of(self, tasks: Sequence[Task], phases: Sequence[int]) -> dict[str, Task]:
+        """The states that these phases visited and labelled, with their tasks, in a fixed order."""
+        visited = {
+            move.state: task
+            for task in sorted(tasks, key=lambda task: task.id)
+            for phase in phases
+            for move in self._store.steps(phase, task.id)
+        }
+        return {key: task for key, task in visited.items() if self.is_labelled(key)}
+
+    def state(self, key: str) -> State:
+        return self._store.state(key)
+
     def try_effects(self, state: State, episode: Episode) -> None:
         """Store each sample's effect now, while the episode is at this state."""
         if self.equivalence == "effect" and not self.is_labelled(state.key):
@@ -52,7 +63,7 @@ class Labeller:
 
     def replies(self, key: str, side: Side) -> list[Reply]:
         stored = self._store.replies(key, side)
-        return [stored[sample] for sample in self._samples(side)]
+        return [stored[sample] for sample in self.samples(side)]
 
     def targets(self, key: str) -> tuple[Floats, float]:
         weak, strong = (self._actions(key, side) for side in SIDES)
@@ -87,8 +98,8 @@ class Labeller:
     def _actions(self, key: str, side: Side) -> list[object]:
         if self.equivalence == "effect":
             effects = self._store.effects(key, side)
-            return [effects[sample] for sample in self._samples(side)]
-        return self._parsed(self._store.state(key).prompt, self.replies(key, side))
+            return [effects[sample] for sample in self.samples(side)]
+        return self._parsed(self.state(key).prompt, self.replies(key, side))
 
     def _parsed(self, prompt: Prompt, replies: list[Reply]) -> list[object]:
         # Samples are often the same, and reading one can be slow.
@@ -96,7 +107,7 @@ class Labeller:
         actions = {name: self._environment.action(prompt, m) for name, m in messages.items()}
         return [None if reply.cut_off else actions[repr(reply.message)] for reply in replies]
 
-    def _samples(self, side: Side) -> range:
+    def samples(self, side: Side) -> range:
         return range(self._job.side(side).samples)
 
 

@@ -6,9 +6,9 @@ from itertools import product
 
 from escalate._base.errors import BadInput
 from escalate._chat.completion import CHARACTERS_PER_TOKEN, Completion, Reply
-from escalate._chat.messages import Message, text_of
+from escalate._chat.messages import SIDES, Message, Side, text_of
 from escalate._tasks.environment import Recording, Task
-from escalate.collect._job.job import SIDES, Job, Side
+from escalate.collect._job.job import Job
 from escalate.collect._store.state import State
 from escalate.collect._store.store import Store
 

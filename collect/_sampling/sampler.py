@@ -9,20 +9,21 @@ from typing import cast
 
 import numpy as np
 
+from escalate._base.console import console
 from escalate._base.errors import BadInput, RequestFailed, Unavailable
 from escalate._chat.completion import Completion, Features, Reply
-from escalate._chat.confidence import UNREPORTED
-from escalate._chat.messages import digest
-from escalate._features.backend import FeatureSource, FeatureSpec
+from escalate._chat.messages import SIDES, Prompt, Side, digest
+from escalate._chat.options import LIMITS, limit_in
+from escalate._features.backend import FeatureBackend, FeatureSpec
 from escalate._features.in_process import InProcessFeatures
 from escalate._features.opening import open_features
-from escalate._features.parts import Parts, parts_of
-from escalate._features.settings import source_of
-from escalate._models.backend import Model
+from escalate._features.parts import Part, Parts, parts_of
+from escalate._features.settings import asking_for_features, source_of
+from escalate._models.backend import Backend
 from escalate._models.opening import open_model
+from escalate._models.request import for_strong
 from escalate._tasks.environment import Recording
-from escalate._vllm import FIELD
-from escalate.collect._job.job import SIDES, Job, Side
+from escalate.collect._job.job import Job
 from escalate.collect._sampling.recording import replay
 from escalate.collect._sampling.token_cap import TokenCap
 from escalate.collect._store.state import GREEDY, State
@@ -54,8 +55,9 @@ class Sampler:
         settings = (self._source, job.features.model or job.weak.model, job.features.layer)
         window = [job.features.window] if job.features.window else []
         self._features_name = f"features {digest(*settings, *window)[:12]}"
-        self._feature_source: FeatureSource | None = None
-        self._models: dict[Side, Model] = {}
+        self._feature_source: FeatureBackend | None = None
+        self._unread: set[str] = set()
+        self._models: dict[Side, Backend] = {}
 
     def check(self) -> None:
         """Raise if a model or the feature source cannot be used. Costs nothing."""
@@ -88,12 +90,9 @@ class Sampler:
     def parts(self, state: State, samples: Sequence[int]) -> Parts:
         """All that a probe could read of these weak samples."""
         replies = self.replies(state, "weak", samples)
-        asked = self._job.weak.logprobs and self._job.weak.url
-        replies = [
-            replace(reply, confidence=reply.confidence or UNREPORTED if asked else None)
-            for reply in replies
-        ]
-        return parts_of(state.prompt, replies, self.features(state.key, samples))
+        is_asked = self._job.weak.logprobs and self._job.weak.url
+        wanted: tuple[Part, ...] = ("text", "logprobs") if is_asked else ("text",)
+        return parts_of(state.shown, replies, self.features(state.key, samples), wanted)
 
     def forget_stale_features(self) -> None:
         """A feature function keeps its name when it is edited, so ask it again what it gives."""
@@ -109,7 +108,7 @@ class Sampler:
     def _features_with(self, state: State, completion: Completion) -> Features | None:
         """Those that the generation pass made."""
         if self._source == "plugin" and completion.hidden_states:
-            return self._open_features().read(state.prompt, completion)
+            return self._open_features().read(state.shown, completion)
         return completion.features
 
     def _read_features(self, key: str, samples: Sequence[int]) -> Features:
@@ -118,7 +117,7 @@ class Sampler:
             [replies[sample] for sample in samples],
             prompt_token_ids=self._store.prompt_token_ids(key),
         )
-        return source.read(self._store.state(key).prompt, completion)
+        return source.read(self._store.state(key).shown, completion)
 
     @property
     def spec(self) -> FeatureSpec:
@@ -130,18 +129,35 @@ class Sampler:
         if self._recording:
             self._open_features()
             return replay(self._recording, state, side, first, n)
-        model = self._open_models()[side]
+        model, prompt = self._open_models()[side], self._as_sampled(state.shown, side)
         # vLLM gives sample i the seed + i, so one request for K equals K requests for one.
         seed = int(digest(self._job.seed, side, state.key), 16) % 2**30 + 1 + first
 
         def buy() -> Completion:
-            self._pause()
+            self.pause()
             self._store.require_room(_ROOM_EACH * max(self._job.collect.concurrency, 16))
-            return model.sample(state.prompt, n, seed, greedy=first == GREEDY)
+            return model.sample(prompt, n, seed, greedy=first == GREEDY)
 
         if side == "weak":
             return buy()
-        return self.cap.spend(state.prompt, n * self._job.strong.reply_limit, buy)
+        return self.cap.spend(prompt, n * self._job.strong.reply_limit, buy)
+
+    def _as_sampled(self, prompt: Prompt, side: Side) -> Prompt:
+        """How a label's request differs from a served one, but for `n` and `seed`."""
+        settings = self._job.side(side)
+        options = dict(
+            (for_strong(prompt, self._job.weak) if side == "strong" else prompt).options or {}
+        )
+        for name in ("temperature", "top_p") * (side == "strong"):
+            options.pop(name, None)  # g needs the job's variety.
+        if settings.reply_limit and (limit_in(options) or 0) > settings.reply_limit:
+            options = {k: v for k, v in options.items() if k not in LIMITS}  # The cap counts on it.
+        if not settings.url and (unread := options.keys() - self._unread):
+            self._unread |= unread
+            console.print(
+                f"Warning: only an endpoint is sent a task's {', '.join(sorted(unread))}."
+            )
+        return replace(prompt, options=options or None)
 
     def _keep_features(self, key: str, samples: Sequence[int], features: Features) -> None:
         vectors = [values for values in vars(features).values() if values is not None]
@@ -153,14 +169,14 @@ class Sampler:
             self._store.put_note(self._features_name, asdict(self._feature_source.spec))
         self._store.put_features(self._features_name, key, samples, features)
 
-    def _pause(self, seconds: float = 0) -> None:
+    def pause(self, seconds: float = 0) -> None:
         """Wait, unless the run is ending."""
         if self.stop.wait(seconds):
             raise Stopped("The run was stopped.")
 
-    def _open_features(self) -> FeatureSource:
+    def _open_features(self) -> FeatureBackend:
         with self._opening:
-            self._pause()
+            self.pause()
             if not self._feature_source:
                 with self._stopping_on_error():
                     source = open_features(self._job.features, self._job.weak)
@@ -171,10 +187,10 @@ class Sampler:
                 self._feature_source = source
             return self._feature_source
 
-    def _open_models(self) -> dict[Side, Model]:
+    def _open_models(self) -> dict[Side, Backend]:
         """Both models and the feature source, all checked before anything is bought."""
         with self._opening:
-            self._pause()
+            self.pause()
             # Endpoints first: they fail in a second, and a local model can take minutes to load.
             for side in sorted(SIDES, key=lambda side: self._job.side(side).in_process):
                 if side not in self._models:
@@ -185,15 +201,13 @@ class Sampler:
             self._open_features()
             return self._models
 
-    def _open_model(self, side: Side) -> Model:
+    def _open_model(self, side: Side) -> Backend:
         settings = self._job.side(side)
         if side == "weak" and self._source == "generation":
             return cast(InProcessFeatures, self._open_features()).model
-        if side == "weak" and self._source == "plugin":
-            settings = settings.model_copy(
-                update={"extra_body": settings.extra_body | {FIELD: True}}
-            )
-        return open_model(settings, side, self._pause)
+        if side == "weak":
+            settings = asking_for_features(settings, self._source)
+        return open_model(settings, side, self.pause)
 
     @contextmanager
     def _stopping_on_error(self) -> Iterator[None]:

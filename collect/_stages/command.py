@@ -1,23 +1,36 @@
 """Runs the stages that a command asks for."""
 
-from collections.abc import Collection
-from contextlib import closing
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from escalate._base.errors import BadInput, needs_extra
-from escalate._router.file import FILE_NAME as ROUTER_FILE
+from escalate._base.errors import BadInput
+from escalate._base.imports import import_named
+from escalate._policy.folder_job import JOB_FILE
+from escalate._router.file import ROUTER_FILE
 from escalate._tasks.environment import Loader
-from escalate.collect._job.job import Job
+from escalate.collect._job.file import is_replaceable, job_bytes, read_job
+from escalate.collect._job.overrides import from_flags
 from escalate.collect._report.words import summary
-from escalate.collect._sampling.dagger import collect
+from escalate.collect._stages.collect import collect
 from escalate.collect._stages.evaluate import evaluate
 from escalate.collect._stages.fit import fit
-from escalate.collect._stages.run import Run, open_run
-from escalate.collect._store.store import FILE_NAME as STORE_FILE
-from escalate.collect._traffic.traffic import NAME as TRAFFIC
+from escalate.collect._stages.run import open_run
+from escalate.collect._store.folder import write_whole
+from escalate.collect._store.store import STORE_FILE
+from escalate.collect._traffic.traffic import TRAFFIC
 
 
-def run_stages(job: Job, load: Loader, folder: Path, stages: Collection[str]) -> None:
+def run_stages(
+    name: str | None, flags: Sequence[str], load: Loader, folder: Path, stages: Collection[str]
+) -> None:
+    """On the job of this name, or else on the folder's own, with what `--set` gave."""
+    own = folder / JOB_FILE
+    if not (name or own.exists()):
+        raise BadInput(f"Name a JOB. There is none in {folder}, where `fit` leaves one.")
+    is_folder_s = not name or Path(name).resolve() == own.resolve()
+    job = read_job(name or str(own), from_flags(flags))
+    for signal in job.own_signals:
+        import_named(signal)  # A wrong name is refused before anything is bought.
     is_traffic = job.environment == TRAFFIC
     environment = None if is_traffic else load(job.environment, **job.environment_options)
     if is_traffic and ("fit" not in stages and "eval" not in stages):
@@ -26,20 +39,15 @@ def run_stages(job: Job, load: Loader, folder: Path, stages: Collection[str]) ->
         raise BadInput(f"{folder} holds no run. Check --out, or run `escalate collect` first.")
     with open_run(job, environment, folder) as run:
         if "collect" in stages and not is_traffic:
-            _collect(run, load)
-            print(f"Replies: {folder / STORE_FILE} ({run.sampler.cap.spent:,} strong tokens)")
+            collect(run, load)
+            print(
+                f"Replies: {folder / STORE_FILE} ({run.dagger.sampler.cap.spent:,} strong tokens)"
+            )
         if "fit" in stages:
             fit(run)
+            if not is_folder_s and is_replaceable(own):
+                write_whole(own, job_bytes(job))
             print(f"Router: {folder / ROUTER_FILE}")
         if "eval" in stages:
             report = evaluate(run)
             print(f"Report: {folder / 'report.html'}\n\n{summary(report)}")
-
-
-def _collect(run: Run, load: Loader) -> None:
-    if not run.job.collect.ray:
-        return collect(run)
-    with needs_extra("ray"):
-        from escalate.collect._sampling.ray.cluster import Cluster
-    with closing(Cluster(run, load)) as cluster:
-        return collect(run, cluster.play)

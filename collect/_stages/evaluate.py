@@ -4,17 +4,19 @@ import json
 from dataclasses import asdict
 from typing import Any
 
+from escalate._chat.messages import SIDES
 from escalate.collect._eval.closed_loop import evaluate_closed_loop
 from escalate.collect._eval.diagnostics import diagnose
-from escalate.collect._eval.results import Failure, RoutedEpisode
+from escalate.collect._eval.results import RoutedEpisode
 from escalate.collect._eval.single_turn import evaluate_single_turn
-from escalate.collect._fit.dataset import load_dataset, nothing_labelled
-from escalate.collect._job.job import SIDES
+from escalate.collect._fit.dataset import nothing_labelled
 from escalate.collect._report.files import OPTIONAL_FILES, report_files
 from escalate.collect._report.transcripts import transcripts
-from escalate.collect._report.words import verdict
+from escalate.collect._report.verdict import verdict
+from escalate.collect._sampling.episodes import Failure
 from escalate.collect._stages.fit import CALIBRATION_FAILURES, fitted_router
 from escalate.collect._stages.run import Run
+from escalate.collect._store.folder import write_whole
 from escalate.collect._store.splits import shuffled
 
 REPORT_VERSION = 1
@@ -22,16 +24,18 @@ REPORT_VERSION = 1
 
 def evaluate(run: Run) -> dict[str, Any]:
     """Write the report in all its forms, and return what `report.json` holds."""
-    labelled = load_dataset(run, run.labelled_tasks)
+    labelled = run.dataset(run.labelled_tasks)
     if not (known := labelled.of(run.splits.known)).any():
-        raise nothing_labelled(run)
+        raise nothing_labelled()
     data = labelled.where(known)
-    router = fitted_router(run, data)
+    router, player, labeller = fitted_router(run, data), run.dagger.player, run.dagger.labeller
+    testing = (run.splits, player, labeller, run.store)
     if run.environment.single_turn:
-        results, episodes = evaluate_single_turn(run, router, labelled)
+        results, episodes = evaluate_single_turn(router, labelled, *testing)
         protocol = "cross-validation" if run.splits.cross_validated else "holdout"
     else:
-        (results, episodes), protocol = evaluate_closed_loop(run, router, data), "closed loop"
+        results, episodes = evaluate_closed_loop(router, data, *testing, run.folder / "export")
+        protocol = "closed loop"
 
     job, failures = run.job, _collection_failures(run)
     reached = {task.id for task in labelled.tasks} | {failure.task for failure in failures}
@@ -42,13 +46,13 @@ def evaluate(run: Run) -> dict[str, Any]:
         "signal": job.fit.signal,
         "budget": job.budget,
         **asdict(results),
-        **asdict(diagnose(run, data)),
+        **asdict(diagnose(data, run.splits, job, player.pool)),
         "failures": [asdict(failure) for failure in failures + results.failures],
         "not_collected": len(run.labelled_tasks) - len(reached),
         "protocol": protocol,
         "environment": job.environment,
-        "equivalence": run.labeller.equivalence,
-        "features": asdict(run.sampler.spec),
+        "equivalence": labeller.equivalence,
+        "features": asdict(player.sampler.spec),
         "labels": {"states": len(data.keys), "mean_d": data.d.mean(), "mean_g": data.g.mean()},
         "models": {
             side: {"name": job.side(side).model, "samples": job.side(side).samples}
@@ -59,7 +63,7 @@ def evaluate(run: Run) -> dict[str, Any]:
     }
     report["signals"]["default"] = report["signals"][job.fit.signal]
     report["verdict"] = verdict(report)
-    run.write("report.json", json.dumps(report, indent=2, allow_nan=False).encode())
+    write_whole(run.folder / "report.json", json.dumps(report, indent=2, allow_nan=False).encode())
     _write_page(run, report, episodes)
     return report
 
@@ -72,7 +76,7 @@ def _write_page(run: Run, report: dict[str, Any], episodes: list[RoutedEpisode])
     for outdated in set(OPTIONAL_FILES) - files.keys():
         (run.folder / outdated).unlink(missing_ok=True)
     for name, content in files.items():
-        run.write(name, content)
+        write_whole(run.folder / name, content)
 
 
 def _collection_failures(run: Run) -> list[Failure]:

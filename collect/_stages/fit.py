@@ -5,69 +5,73 @@ from dataclasses import asdict, replace
 import numpy as np
 
 from escalate._base.errors import BadInput
-from escalate._chat.messages import digest
-from escalate._models.settings import ModelSettings
-from escalate._policy.judge import require_model
-from escalate._router.file import FILE_NAME, RouterHeader, read_router, router_bytes
-from escalate._router.scorer import Scorer
-from escalate.collect._eval.step_scores import by_router
+from escalate._chat.messages import Side, digest
+from escalate._models.names import require_model
+from escalate._models.settings import SAMPLING, ServedSettings
+from escalate._router.file import ROUTER_FILE, RouterHeader, read_router, router_bytes
+from escalate._router.router import Router
+from escalate._tasks.environment import Recording
 from escalate.collect._fit.calibration import calibrate_in_closed_loop
-from escalate.collect._fit.dataset import Dataset, load_dataset
-from escalate.collect._fit.training import Lesson, inputs_for, train
-from escalate.collect._job.job import SIDES
-from escalate.collect._sampling.workers import console
+from escalate.collect._fit.dataset import Dataset
+from escalate.collect._fit.training import inputs_for
+from escalate.collect._sampling.warnings import warn_of_cut_off
 from escalate.collect._stages.run import Run
+from escalate.collect._store.folder import write_whole
+from escalate.collect._traffic.traffic import Traffic
 
 CALIBRATION_FAILURES = "calibration failures"
 
 
 def fit(run: Run) -> None:
     """Write the router. Only multi-step calibration can buy a reply."""
-    job, data = run.job, load_dataset(run, run.splits.known)
-    _warn_of_cut_off(run, data)
-    scorer, _ = train(job.fit.signal, data, Lesson.of(run, data))
+    job, data, player = run.job, run.dataset(run.splits.known), run.dagger.player
+    warn_of_cut_off(run.dagger.labeller, data.keys)
+    router = run.train(job.fit.signal, data)
     if not run.environment.single_turn:
-        thresholds, failures = calibrate_in_closed_loop(run, job.fit.signal, by_router(run, scorer))
-        run.store.put_note(CALIBRATION_FAILURES, [asdict(failure) for failure in failures])
-        router = replace(scorer.router, thresholds=np.array(list(thresholds.items())))
-        scorer = replace(scorer, router=router)
+        found = calibrate_in_closed_loop(
+            player,
+            run.splits.validation,
+            job.fit.signal,
+            lambda turn: router.score(player.features(turn)),
+        )
+        run.store.put_note(CALIBRATION_FAILURES, [asdict(failure) for failure in found.failures])
+        thresholds = np.array(list(found.taus.items()))
+        router = replace(router, probes=replace(router.probes, thresholds=thresholds))
     header = RouterHeader(
-        spec=run.sampler.spec,
+        spec=player.sampler.spec,
         features=job.features,
-        inputs=scorer.inputs,
-        weak=ModelSettings(**job.weak.model_dump(include=set(ModelSettings.model_fields))),
+        inputs=router.inputs,
+        weak=_as_served(run, "weak"),
+        strong=_as_served(run, "strong"),
         weak_names=run.store.model_names("weak"),
         budget=job.budget,
         fitted_on=_provenance(run, data),
     )
-    run.write(FILE_NAME, router_bytes(scorer, header))
+    write_whole(run.folder / ROUTER_FILE, router_bytes(router, header))
 
 
-def fitted_router(run: Run, data: Dataset) -> Scorer:
+def _as_served(run: Run, side: Side) -> ServedSettings:
+    settings = run.job.side(side)
+    if isinstance(run.environment, Recording) or not settings.is_sampled:
+        return ServedSettings.of(settings, SAMPLING)
+    if side == "strong" and settings.can_be_greedy and not run.environment.single_turn:
+        settings = settings.model_copy(update={"temperature": 0})  # As it acts in rollouts.
+    # In collect mode the default limit is only there to bound what labels cost.
+    return ServedSettings.of(settings, ["max_tokens"] * isinstance(run.environment, Traffic))
+
+
+def fitted_router(run: Run, data: Dataset) -> Router:
     """The folder's router, if `data` is what it learned from. Any other could have seen tests."""
-    scorer, header = read_router(run.folder)
+    router, header = read_router(run.folder)
     require_model(run.job.weak.model, [header.weak.model])
-    header.spec.require(run.sampler.spec, "Run `escalate fit` to fit a router on these.")
+    header.spec.require(run.dagger.sampler.spec, "Run `escalate fit` to fit a router on these.")
     inputs = inputs_for(run.job.fit.signal, data)
     if (header.fitted_on, header.inputs) != (_provenance(run, data), inputs):
         raise BadInput(
             f"The router in {run.folder} was fitted on other tasks, labels or settings. "
             "Run `escalate fit` first."
         )
-    return scorer
-
-
-def _warn_of_cut_off(run: Run, data: Dataset) -> None:
-    some = data.keys[:: max(len(data.keys) // 200, 1)]
-    for side in SIDES:
-        share = np.mean(
-            [reply.cut_off for key in some for reply in run.labeller.replies(key, side)]
-        )
-        if share > 0.5:
-            console.print(
-                f"Warning: {share:.0%} of the {side} replies are cut off, and so count as invalid. "
-                f"Collect into a new folder with a higher {side}.max_tokens."
-            )
+    return router
 
 
 def _provenance(run: Run, data: Dataset) -> str:

@@ -48,9 +48,6 @@ class Splits:
         return not self.test
 
 
-NO_TASKS = Splits([], [], [])
-
-
 def split_tasks(tasks: Sequence[Task], single_turn: bool, job: Job, store: Store) -> Splits:
     scenarios = shuffled(map(scenario_of, tasks), job.seed)
     if len(scenarios) < MIN_SCENARIOS:

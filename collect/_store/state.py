@@ -1,10 +1,10 @@
-"""States, and the steps of an episode."""
+"""States, and the moves made at them."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
-from escalate._chat.messages import Prompt, digest
-from escalate.collect._job.job import Side
+from escalate._chat.history import neutral
+from escalate._chat.messages import Prompt, Side, digest
 
 GREEDY = -1
 """The number of a model's greedy reply. Its samples count from 0."""
@@ -19,11 +19,19 @@ class State:
 
     @cached_property
     def key(self) -> str:
-        return digest(self.task, self.prompt.messages, self.prompt.tools)
+        prompt = self.prompt
+        # A task that is named after its whole prompt has the options in its name.
+        options = [prompt.options] if prompt.options and self.task != task_named_for(prompt) else []
+        return digest(self.task, prompt.messages, prompt.tools, *options)
+
+    @cached_property
+    def shown(self) -> Prompt:
+        """What the models and the router read, as they would if it were served."""
+        return neutral(self.prompt)
 
 
 @dataclass(frozen=True)
-class Step:
+class Move:
     """Which stored reply was carried out at a state."""
 
     state: str
@@ -33,3 +41,7 @@ class Step:
 
 def as_stored(prompt: Prompt) -> dict[str, object]:
     return {"messages": prompt.messages, "tools": prompt.tools, "_options": prompt.options}
+
+
+def task_named_for(prompt: Prompt) -> str:
+    return digest(as_stored(prompt))[:16]

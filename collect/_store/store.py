@@ -14,13 +14,12 @@ import numpy as np
 from escalate._base.arrays import Floats
 from escalate._base.errors import BadInput, Unavailable
 from escalate._chat.completion import Completion, Features, Reply
-from escalate._chat.messages import Prompt
-from escalate.collect._job.job import Side
+from escalate._chat.messages import Prompt, Side
 from escalate.collect._store.schema import FORMAT_VERSION, SCHEMA
 from escalate.collect._store.spare_room import SpareRoom
-from escalate.collect._store.state import State, Step, as_stored
+from escalate.collect._store.state import Move, State, as_stored
 
-FILE_NAME = "store.sqlite"
+STORE_FILE = "store.sqlite"
 _PROMPT = -1
 _FIRST_SAMPLES = "sample >= 0 AND sample < ?"
 _EXTRAS = ("blend", "confidence")
@@ -35,7 +34,7 @@ class Store:
     """Safe across threads. A write outlives the process, and a reply outlives a power cut too."""
 
     def __init__(self, folder: Path) -> None:
-        self._file = folder / FILE_NAME
+        self._file = folder / STORE_FILE
         self._lock = threading.Lock()
         self._db = sqlite3.connect(self._file, _BUSY_SECONDS, check_same_thread=False)
         self._spare = SpareRoom(folder)
@@ -186,18 +185,18 @@ class Store:
     def forget_features(self, source: str) -> None:
         self._write(("DELETE FROM features WHERE source = ?", [(source,)]))
 
-    def steps(self, phase: int, task: str) -> list[Step]:
+    def steps(self, phase: int, task: str) -> list[Move]:
         query = (
             "SELECT state, side, sample FROM steps WHERE phase = ? AND task = ? ORDER BY position"
         )
-        return [Step(*row) for row in self._read(query, phase, task)]
+        return [Move(*row) for row in self._read(query, phase, task)]
 
     def visits(self, phase: int) -> list[tuple[str, str]]:
         """The task and the state's key of every step."""
         return self._read("SELECT task, state FROM steps WHERE phase = ?", phase)
 
     def put_step(
-        self, phase: int, task: str, position: int, step: Step, state: State | None = None
+        self, phase: int, task: str, position: int, step: Move, state: State | None = None
     ) -> None:
         """Record a step. Whatever an earlier attempt did from there on no longer holds."""
         place = (phase, task, position)

@@ -1,18 +1,17 @@
 """A running agent's steps, as an environment. Each is a task of one step, with no answer."""
 
+from collections.abc import Callable, Iterator
 from itertools import takewhile
 
 from escalate._base.errors import BadInput
-from escalate._chat.messages import Prompt, digest
+from escalate._chat.messages import Prompt, Side, digest
 from escalate._tasks.environment import Environment, Episode, Task
 from escalate._tasks.single_turn import SingleTurn
-from escalate.collect._job.job import Side
 from escalate.collect._store.splits import MIN_SCENARIOS
-from escalate.collect._store.state import State, Step, as_stored
+from escalate.collect._store.state import Move, State, task_named_for
 from escalate.collect._store.store import Store
 
-NAME = "traffic"
-JOB_FILE = "job.toml"
+TRAFFIC = "traffic"
 _ACTING = "acting routers"
 _LONGEST_OPENING = 32
 """User messages that every conversation may start with, such as worked examples."""
@@ -38,12 +37,20 @@ class Traffic(Environment):
 
     def add(self, prompt: Prompt, phase: int, answered_by: Side) -> Task | None:
         """Store a step, unless the same one is there."""
-        state = State(digest(as_stored(prompt))[:16], prompt)
+        state = State(task_named_for(prompt), prompt)
         if state.task in self._keys:
             return None
-        self._store.put_step(phase, state.task, 0, Step(state.key, answered_by, 0), state)
+        self._store.put_step(phase, state.task, 0, Move(state.key, answered_by, 0), state)
         self._keys[state.task] = state.key
         return Task(state.task)
+
+    def unlabelled(self, is_labelled: Callable[[str], bool]) -> Iterator[tuple[int, Task]]:
+        """The steps that an earlier process left, each with its phase."""
+        for phase in self.phases:
+            ended = self._store.episodes(phase)
+            for task, key in self._store.visits(phase):
+                if ended.get(task, "") is not None or not is_labelled(key):
+                    yield phase, Task(task)
 
     def tasks(self) -> list[Task]:
         """The steps that are labelled by now. Those of one conversation share a scenario."""

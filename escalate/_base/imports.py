@@ -1,5 +1,8 @@
 """Loads the user's own code, named as `module:name`."""
 
+import sys
+from collections.abc import Iterable
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
@@ -26,3 +29,10 @@ def import_named(spec: str) -> Any:
     if not callable(found):
         raise BadInput(f"{spec!r} is a {type(found).__name__}. Name a function or a class.")
     return found
+
+
+def look_in(folders: Iterable[Path]) -> None:
+    """Make modules importable from these folders too, and from the current one."""
+    for folder in map(str, map(Path.resolve, [Path.cwd(), *folders])):
+        if folder not in sys.path:
+            sys.path.append(folder)

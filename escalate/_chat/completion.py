@@ -1,4 +1,4 @@
-"""What models and feature sources give back, and the protocols that they follow."""
+"""What a model gives back, and how it is read."""
 
 import json
 from dataclasses import dataclass
@@ -7,7 +7,8 @@ from typing import Any
 from escalate._base.arrays import Floats
 from escalate._base.errors import BadInput
 from escalate._chat.confidence import reported_confidence
-from escalate._chat.messages import Message, Prompt, as_message
+from escalate._chat.messages import Body, Message, Prompt, as_message
+from escalate._chat.options import limit_in
 
 CHARACTERS_PER_TOKEN = 4
 """A guess, for text that no server has counted."""
@@ -50,7 +51,22 @@ class Completion:
     """As the vLLM plugin sent them."""
 
 
-def as_completion(result: object, prompt: Prompt, max_tokens: int | None = None) -> Completion:
+def read_completion(body: Body, request: Body) -> Completion:
+    """An endpoint's answer to `request`. Raises if that is in another shape."""
+    for choice in body["choices"] or [None]:
+        match choice:
+            case {"message": {"tool_calls": [*calls]}} if all(isinstance(c, dict) for c in calls):
+                pass
+            case {"message": dict(message)} if not message.get("tool_calls"):
+                pass
+            case {"finish_reason": "content_filter"} if not choice.get("message"):
+                pass
+            case _:
+                raise ValueError("not a choice")
+    return _completion(body, Prompt(request["messages"], request.get("tools")), limit_in(request))
+
+
+def as_completion(result: object, prompt: Prompt) -> Completion:
     """Read reply text, an OpenAI message or a whole chat completion."""
     body = as_message(result)
     if "choices" not in body and not body.keys() & {
@@ -60,6 +76,10 @@ def as_completion(result: object, prompt: Prompt, max_tokens: int | None = None)
         "function_call",
     }:
         raise BadInput(f"A reply with the keys {sorted(body)} is not an OpenAI message.")
+    return _completion(body, prompt, limit_in(prompt.options or {}))
+
+
+def _completion(body: Body, prompt: Prompt, max_tokens: int | None) -> Completion:
     choices = body.get("choices", [{"message": body}])
     usage = body.get("usage") or {}
     lone_length = usage.get("completion_tokens") if len(choices) == 1 else None

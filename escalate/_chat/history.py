@@ -4,10 +4,11 @@ import json
 import re
 import uuid
 from collections import defaultdict, deque
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
-from escalate._chat.messages import Message
+from escalate._chat.messages import Message, Prompt
 
 _REASONING_KEYS = {"reasoning", "reasoning_content", "reasoning_details", "thinking_blocks"}
 _REPLY_ONLY_KEYS = {"extra_content", "provider_specific_fields", "annotations", "parsed"}
@@ -15,8 +16,8 @@ _REASONING_PARTS = ("thinking", "redacted_thinking", "reasoning")
 _OPENING_THOUGHT = re.compile(r"\A\s*<think>.*?</think>\s*", re.DOTALL)
 
 
-def neutral(messages: list[Message]) -> list[Message]:
-    """The messages without reasoning, and with call ids that are numbered in order.
+def neutral(prompt: Prompt) -> Prompt:
+    """The history without reasoning, and with call ids that are numbered in order.
 
     Nine letters and digits, each used once, is all that the strictest APIs take. The numbers
     stay the same as a history grows, so prefix caches still hit.
@@ -24,7 +25,7 @@ def neutral(messages: list[Message]) -> list[Message]:
     numbers = count(1)
     unanswered: defaultdict[str, deque[str]] = defaultdict(deque)
     cleaned = []
-    for message in messages:
+    for message in prompt.messages:
         if message.get("role") == "assistant":
             message = _without_reasoning(message)
             unanswered.clear()
@@ -39,7 +40,7 @@ def neutral(messages: list[Message]) -> list[Message]:
             name = waiting.popleft() if len(waiting) > 1 else waiting[0]
             message = message | {"tool_call_id": name}
         cleaned.append(message)
-    return cleaned
+    return replace(prompt, messages=cleaned)
 
 
 class UnusedIds:
@@ -47,13 +48,17 @@ class UnusedIds:
 
     def __init__(self, history: list[Message]) -> None:
         self._used = {str(call.get("id")) for message in history for call in _calls_in(message)}
-        self._instead: defaultdict[str, str] = defaultdict(lambda: f"call_{uuid.uuid4().hex[:24]}")
+        self._instead: defaultdict[str, str] = defaultdict(new_call_id)
 
     def give_to(self, reply: object) -> None:
         """Replace each id that the history already has. `reply` may be a part of a stream."""
         for call in _calls_in(reply):
             if call.get("id") and str(call["id"]) in self._used:
                 call["id"] = self._instead[str(call["id"])]
+
+
+def new_call_id() -> str:
+    return f"call_{uuid.uuid4().hex[:24]}"
 
 
 def _calls_in(message: object) -> list[dict[str, Any]]:

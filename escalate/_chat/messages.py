@@ -3,18 +3,17 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 from escalate._base.errors import BadInput
 
 Message = dict[str, Any]
 Tool = dict[str, Any]
-
-SHAPING = ("tool_choice", "parallel_tool_calls", "response_format")
-"""Request fields that say what kind of reply is wanted, of either model."""
-SAMPLING = ("temperature", "top_p", "stop", "chat_template_kwargs")
-"""Those that say how an agent samples its weak model."""
+Body = dict[str, Any]
+"""Any other JSON object."""
+Side = Literal["weak", "strong"]
+SIDES: tuple[Side, ...] = ("weak", "strong")
 
 
 @dataclass(frozen=True)
@@ -23,15 +22,11 @@ class Prompt:
 
     messages: list[Message]
     tools: list[Tool] | None = None
-    options: dict[str, Any] | None = None
+    options: Body | None = None
     """Other fields of the request, such as `tool_choice`."""
 
-
-def options_in(request: Mapping[str, object]) -> dict[str, Any] | None:
-    given = {name: plain(request.get(name)) for name in (*SHAPING, *SAMPLING)}
-    return {
-        k: v for k, v in given.items() if isinstance(v, str | int | float | list | dict)
-    } or None
+    def asking(self, **options: object) -> "Prompt":
+        return replace(self, options=(self.options or {}) | options)
 
 
 def digest(*parts: object) -> str:
@@ -68,7 +63,7 @@ def text_of(message: Message) -> str:
     content = message.get("content") or ""
     if isinstance(content, list):
         return "".join(
-            str(part.get("text", "")) if isinstance(part, dict) else str(part) for part in content
+            str(part.get("text") or "") if isinstance(part, dict) else str(part) for part in content
         )
     return str(content)
 

@@ -6,14 +6,14 @@ from typing import Annotated
 
 import typer
 
-from escalate._base.errors import BadInput, needs_extra
+from escalate._base.errors import needs_extra
 from escalate._cli.shared import Overrides, plain_errors
 
 JobName = Annotated[
     str | None,
     typer.Argument(
         metavar="JOB",
-        help="A TOML file, or quickstart, bfcl, webshop or recorded. After collect mode, none.",
+        help="A TOML file, or quickstart, bfcl, webshop or recorded. Or none, for the folder's.",
     ),
 ]
 Folder = Annotated[Path, typer.Option("--out", metavar="DIR", help="The run's folder.")]
@@ -58,12 +58,7 @@ def _run_stages(name: str | None, folder: Path, overrides: list[str] | None, *st
     with plain_errors():
         # Imported late, so that `--help` is quick and a missing extra is named.
         with needs_extra("collect"):
-            from escalate.collect._job.file import read_job
             from escalate.collect._stages.command import run_stages
-            from escalate.collect._traffic.traffic import JOB_FILE
         from escalate.envs import load_environment
 
-        if not (name or (folder / JOB_FILE).exists()):
-            raise BadInput(f"Name a JOB. There is none in {folder}, where collect mode leaves one.")
-        job = read_job(name or str(folder / JOB_FILE), overrides or ())
-        run_stages(job, load_environment, folder, stages)
+        run_stages(name, overrides or (), load_environment, folder, stages)

@@ -1,14 +1,13 @@
 """The commands that start the proxy, and the server behind it."""
 
 import logging
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from escalate._base.errors import BadInput, needs_extra
-from escalate._base.imports import import_named, names_code
+from escalate._base.imports import import_named, look_in, names_code
 from escalate._cli.shared import Overrides, plain_errors
 from escalate._policy.budget import BURST
 from escalate._vllm import server_flags
@@ -16,7 +15,10 @@ from escalate._vllm import server_flags
 if TYPE_CHECKING:
     from escalate.collect import Collector
 
-ModelName = Annotated[str | None, typer.Option(help="The default is the one that it lists.")]
+BaseUrl = Annotated[
+    str | None, typer.Option(metavar="URL", help="Its base URL. The default is the job's.")
+]
+ModelName = Annotated[str | None, typer.Option(help="The default is the job's, or the only one.")]
 Seconds = Annotated[float | None, typer.Option(metavar="SECONDS", help="How long to wait for it.")]
 Price = Annotated[
     tuple[float, float],
@@ -26,8 +28,8 @@ Price = Annotated[
 
 def serve(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run's folder, or its router.")],
-    weak: Annotated[str, typer.Option(metavar="URL", help="The weak model's base URL.")],
-    strong: Annotated[str, typer.Option(metavar="URL", help="The strong model's base URL.")],
+    weak: BaseUrl = None,
+    strong: BaseUrl = None,
     port: Annotated[int, typer.Option(min=1, max=65535)] = 8400,
     host: Annotated[str, typer.Option(help="Past loopback, it needs a key.")] = "127.0.0.1",
     budget: Annotated[float | None, typer.Option(help="The share of steps to escalate.")] = None,
@@ -68,7 +70,7 @@ def serve(
 
         logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
         key = key_for(host)
-        sys.path.append(str(Path.cwd()))
+        look_in([])
         function = features if features and names_code(features) else None
         routing = Routing.of(
             weak=weak,
@@ -105,15 +107,14 @@ def serve(
 def _collect_settings(
     function: str | None, prices: dict[str, tuple[float, float]], overrides: list[str]
 ) -> dict[str, object]:
+    with needs_extra("collect"):
+        from escalate.collect._job.overrides import from_flags
+
     settings: dict[str, object] = {"features.model": function} if function else {}
     for side, (prompt, reply) in prices.items():
         if prompt or reply:
             settings |= {f"{side}.input_price": prompt, f"{side}.output_price": reply}
-    for key, equals, value in (override.partition("=") for override in overrides):
-        if not equals:
-            raise BadInput(f"--set takes key=value, such as strong.samples=2, not {key!r}.")
-        settings[key.strip()] = value
-    return settings
+    return settings | from_flags(overrides)
 
 
 def _collector(

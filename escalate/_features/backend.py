@@ -3,9 +3,11 @@
 from dataclasses import dataclass, field, fields
 from typing import Literal, Protocol
 
+from numpy.typing import ArrayLike
+
 from escalate._base.errors import RouterMismatch
 from escalate._chat.completion import Completion, Features
-from escalate._chat.messages import Prompt
+from escalate._chat.messages import Message, Prompt, Tool
 
 Source = Literal["generation", "plugin", "pooling", "encoder", "function"]
 
@@ -34,6 +36,17 @@ class FeatureSpec:
 
 
 class FeatureSource(Protocol):
+    """Features of your own. Any function with these arguments is one."""
+
+    def __call__(
+        self, messages: list[Message], tools: list[Tool] | None, reply: Message, /
+    ) -> tuple[ArrayLike, ArrayLike]:
+        """A vector for the prompt, h(p), and one for the reply, h(p, y)."""
+
+
+class FeatureBackend(Protocol):
+    """What makes features: a vLLM server, a model in this process, or a `FeatureSource`."""
+
     @property
     def spec(self) -> FeatureSpec:
         """What this source gives. Reading it checks that the source is there."""

@@ -1,22 +1,17 @@
 """A plain function as a feature source."""
 
-from collections.abc import Callable
-
 import numpy as np
-from numpy.typing import ArrayLike
 
 from escalate._base.errors import RequestFailed
 from escalate._chat.completion import Completion, Features
-from escalate._chat.messages import Message, Prompt, Tool
-from escalate._features.backend import FeatureSpec
-
-FeatureFunction = Callable[[list[Message], list[Tool] | None, Message], tuple[ArrayLike, ArrayLike]]
+from escalate._chat.messages import Prompt
+from escalate._features.backend import FeatureSource, FeatureSpec
 
 
 class FunctionFeatures:
     """Calls `function(messages, tools, reply)`, which returns h(p) and h(p, y)."""
 
-    def __init__(self, function: FeatureFunction, name: str) -> None:
+    def __init__(self, function: FeatureSource, name: str) -> None:
         self._function = function
         self.spec = FeatureSpec("function", name, pooling="")
 

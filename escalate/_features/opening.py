@@ -2,7 +2,7 @@
 
 from escalate._base.errors import BadInput
 from escalate._base.imports import import_named
-from escalate._features.backend import FeatureSource
+from escalate._features.backend import FeatureBackend
 from escalate._features.function import FunctionFeatures
 from escalate._features.in_process import InProcessFeatures
 from escalate._features.plugin import PluginFeatures
@@ -14,7 +14,7 @@ from escalate._models.settings import ModelSettings
 HALF_DEPTH = 0.5
 
 
-def open_features(features: FeatureSettings, weak: ModelSettings) -> FeatureSource:
+def open_features(features: FeatureSettings, weak: ModelSettings) -> FeatureBackend:
     name = features.model or weak.model
     layer = features.layer or HALF_DEPTH
     match source_of(features, weak):

@@ -1,12 +1,13 @@
 """All that a probe can read of a step, by name."""
 
 from collections.abc import Container, Mapping, Sequence
-from typing import Literal, get_args
+from typing import Literal
 
 import numpy as np
 
 from escalate._base.arrays import Floats
 from escalate._chat.completion import Features, Reply
+from escalate._chat.confidence import UNREPORTED
 from escalate._chat.messages import Prompt
 from escalate._features.cues import text_cues
 
@@ -18,10 +19,7 @@ CUES: tuple[Part, ...] = ("text", "confidence", "logprobs")
 
 
 def parts_of(
-    prompt: Prompt,
-    replies: Sequence[Reply],
-    features: Features,
-    wanted: Container[Part] = get_args(Part),
+    prompt: Prompt, replies: Sequence[Reply], features: Features, wanted: Container[Part]
 ) -> Parts:
     """The paper's two states, and as many of the `wanted` parts as there are."""
     parts: dict[Part, Floats] = {"prompt": features.prompt[None], "reply": features.replies}
@@ -31,6 +29,12 @@ def parts_of(
         parts["blend"] = features.blend
     if features.confidence is not None:
         parts["confidence"] = np.log1p(features.confidence)
-    if "logprobs" in wanted and all(reply.confidence for reply in replies):
-        parts["logprobs"] = np.log1p(np.array([r.confidence for r in replies], dtype=np.float32))
+    if "logprobs" in wanted:
+        reported = [reply.confidence or UNREPORTED for reply in replies]
+        parts["logprobs"] = np.log1p(np.array(reported, dtype=np.float32))
     return parts
+
+
+def of_reply(parts: Parts, row: int) -> Parts:
+    """One vector for each part."""
+    return {name: rows[0 if name == "prompt" else row] for name, rows in parts.items()}

@@ -4,7 +4,6 @@ import json
 from functools import cached_property
 from typing import Any
 
-import httpx2
 import numpy as np
 
 from escalate._base.arrays import Floats
@@ -15,6 +14,7 @@ from escalate._features.backend import FeatureSpec
 from escalate._features.settings import FeatureSettings
 from escalate._features.tokens import ServerTokens, weights_of
 from escalate._models.endpoint import server_for
+from escalate._models.http import Response
 from escalate._models.server import Server
 from escalate._models.settings import ModelSettings
 
@@ -78,7 +78,7 @@ class PoolingFeatures:
         )
 
     def _states(self, inputs: list[list[int]]) -> list[Floats]:
-        def read(response: httpx2.Response) -> list[Floats]:
+        def read(response: Response) -> list[Floats]:
             items = json.loads(response.headers["metadata"])["data"]
             return [
                 np.frombuffer(response.content[item["start"] : item["end"]], "<f2").reshape(

@@ -1,5 +1,7 @@
 """How a feature source is chosen, in a job and in a router file."""
 
+from typing import TypeVar
+
 from pydantic import Field, field_validator
 
 from escalate._base.errors import BadInput
@@ -7,6 +9,9 @@ from escalate._base.imports import names_code
 from escalate._base.settings import Settings, Url
 from escalate._features.backend import Source
 from escalate._models.settings import Layer, ModelSettings
+from escalate._vllm import FIELD
+
+S = TypeVar("S", bound=ModelSettings)
 
 
 class FeatureSettings(Settings):
@@ -55,3 +60,9 @@ def source_of(features: FeatureSettings, weak: ModelSettings) -> Source:
         )
     own_pass = weak.in_process and features.model in (None, weak.model) and not features.window
     return "generation" if own_pass else "encoder"
+
+
+def asking_for_features(weak: S, source: Source) -> S:
+    """The weak model's settings, with the fields that make its reply bring what `source` reads."""
+    needs = {"plugin": {FIELD: True}, "pooling": {"return_token_ids": True}}.get(source, {})
+    return weak.model_copy(update={"extra_body": weak.extra_body | needs})

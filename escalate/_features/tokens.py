@@ -4,10 +4,12 @@ from typing import Any
 
 from escalate._chat.completion import Completion, Reply
 from escalate._chat.messages import Prompt, written_out
-from escalate._models.endpoint import chat_fields
+from escalate._models.request import chat_request
 from escalate._models.server import Server
 from escalate._models.settings import ModelSettings
 from escalate._models.templates import template_name
+
+_OF_THE_PROMPT = ("messages", "tools", "chat_template_kwargs")
 
 
 class ServerTokens:
@@ -28,8 +30,8 @@ class ServerTokens:
         return template_name(self._render)
 
     def _of_prompt(self, prompt: Prompt) -> list[int]:
-        options = (self._weak.extra_body | (prompt.options or {})).get("chat_template_kwargs")
-        fields = chat_fields(prompt, self._weak) | {"chat_template_kwargs": options}
+        request = chat_request(prompt, self._weak, {})
+        fields = {name: request[name] for name in _OF_THE_PROMPT if name in request}
         return self._tokenize(fields | {"add_generation_prompt": True})
 
     def _of_reply(self, reply: Reply) -> list[int]:

@@ -3,17 +3,17 @@
 import asyncio
 import copy
 import inspect
-from collections.abc import Callable
 
 from escalate._base.errors import BadInput, GaveUp
 from escalate._chat.completion import Completion, as_completion
 from escalate._chat.messages import Prompt
+from escalate._models.backend import Model
 
 
 class FunctionModel:
     """Calls `function(messages, tools)` once for each sample. It may be async."""
 
-    def __init__(self, function: Callable[..., object], name: str) -> None:
+    def __init__(self, function: Model, name: str) -> None:
         self._function = function
         self._name = name
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from escalate._base.errors import needs_extra
 from escalate._base.imports import import_named
-from escalate._models.backend import Model
+from escalate._models.backend import Backend
 from escalate._models.endpoint import EndpointModel
 from escalate._models.function import FunctionModel
 from escalate._models.server import Pause
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from escalate._models.local.model import LocalModel
 
 
-def open_model(settings: ModelSettings, role: str, pause: Pause = time.sleep) -> Model:
+def open_model(settings: ModelSettings, role: str, pause: Pause = time.sleep) -> Backend:
     """The model that `settings` describe. `role` is `weak` or `strong`."""
     if settings.url:
         return EndpointModel(settings, role, pause)

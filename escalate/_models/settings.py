@@ -1,14 +1,18 @@
 """How a model is chosen and sampled, in a job and in a router file."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from escalate._base.imports import names_code
 from escalate._base.settings import Settings, Url
+from escalate._chat.messages import Body
+from escalate._chat.options import LIMITS
 
 UNNAMED = "recorded"
 """The name of a model that made recorded replies, where the job gives no other."""
+SAMPLING = ("temperature", "top_p", "max_tokens")
 Layer = int | float | Literal["last"]
 
 
@@ -49,7 +53,7 @@ class ModelSettings(Settings):
     supports_n: bool = True
     """If false, each sample is a request of its own."""
     logprobs: bool = False
-    """Ask the weak endpoint for log-probabilities. The router then needs them with each reply."""
+    """Ask the weak endpoint for log-probabilities. The router then reads them."""
     check_listing: bool = True
     """Whether the endpoint must list the model under `/models`."""
     timeout: float = Field(default=600, gt=0)
@@ -75,9 +79,14 @@ class ModelSettings(Settings):
         return self
 
     @property
+    def sampling(self) -> Body:
+        fields = {name: getattr(self, name) for name in SAMPLING}
+        return fields | ({"stop": self.stop} if self.stop else {})
+
+    @property
     def reply_limit(self) -> int:
         """The most tokens that a request allows one reply. 0 if it sets no limit."""
-        names = {"max_tokens", "max_completion_tokens"}
+        names = set(LIMITS)
         limits = [self.extra_body.get(name) for name in names - set(self.omit)]
         limits.append(None if names & set(self.omit) else self.max_tokens)
         return max((limit for limit in limits if isinstance(limit, int)), default=0)
@@ -91,5 +100,27 @@ class ModelSettings(Settings):
         return self.url is None and names_code(self.model)
 
     @property
+    def is_sampled(self) -> bool:
+        """Whether `SAMPLING` had any part in its replies."""
+        return not self.is_function and self.model != UNNAMED
+
+    @property
     def in_process(self) -> bool:
         return self.url is None and not self.is_function
+
+
+class ServedSettings(ModelSettings):
+    """A model's settings as a router file carries them."""
+
+    left_open: tuple[str, ...] = ()
+    """Those of `SAMPLING` that serving does not fill in."""
+
+    @classmethod
+    def of(cls, settings: ModelSettings, open_unless_stated: Iterable[str] = ()) -> Self:
+        left_open = tuple(n for n in open_unless_stated if n not in settings.model_fields_set)
+        fields = settings.model_dump(include=set(ModelSettings.model_fields))
+        return cls(**fields, left_open=left_open)
+
+    @property
+    def sampling(self) -> Body:
+        return {k: v for k, v in super().sampling.items() if k not in self.left_open}

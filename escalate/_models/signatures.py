@@ -1,8 +1,10 @@
 """Shows tools as Python signatures, for models too small to follow JSON schemas."""
 
+import json
 from typing import Any
 
 from escalate._actions.parse import parse_action
+from escalate._chat.history import new_call_id
 from escalate._chat.messages import Message, Prompt, Tool, function_of, parameters_of, text_of
 
 # Every prompt opens alike, so that a prefix cache reads this once.
@@ -84,3 +86,12 @@ def _annotation(spec: Any) -> str:
         case {"type": str(kind)}:
             return _PYTHON_TYPES.get(kind, kind)
     return "object"
+
+
+def with_tool_calls(message: Message, tools: list[Tool]) -> Message:
+    """A reply to signatures, as an agent that sent `tools` expects it."""
+    if message.get("tool_calls") or not (calls := parse_action(message, tools).calls):
+        return message
+    functions = [{"name": call.name, "arguments": json.dumps(call.arguments)} for call in calls]
+    tool_calls = [{"id": new_call_id(), "type": "function", "function": f} for f in functions]
+    return message | {"content": None, "tool_calls": tool_calls}

@@ -1,16 +1,15 @@
 """Holds spending to a budget: a tau that follows the scores, and a cap that cannot be passed."""
 
 import bisect
-import logging
 import math
 import threading
 from collections import deque
-from typing import Literal
 
 import numpy as np
 
 from escalate._base.arrays import Floats
 from escalate._base.errors import BadInput
+from escalate._policy.decision import Decision
 from escalate._router.method import check_budget, escalates
 
 BURST = 10
@@ -18,10 +17,6 @@ WINDOW = 500
 """The latest scores, which tau follows and which are compared with those of calibration."""
 FEEDBACK = 0.5
 """A full or an empty bucket moves the share that tau aims for by this part of the budget."""
-DRIFT_MARGIN = 0.1
-"""Added to the 5% level of Kolmogorov and Smirnov's test: an episode's steps are correlated."""
-
-_log = logging.getLogger("escalate")
 
 
 class Pacer:
@@ -43,19 +38,18 @@ class Pacer:
         if not 1 <= burst < math.inf:
             raise BadInput(f"The burst is a number of strong calls from 1, not {burst}.")
         self.budget, self.tau = budget, tau
-        self.drift = 0.0
-        """The greatest distance between the latest scores' distribution and calibration's."""
         self._cap, self._burst = cap, burst
         self._credit = burst / 2 if budget else 0.0
         self._swing = FEEDBACK * min(budget, 1 - budget)
-        self._calibration = None if calibration is None else np.sort(calibration)
-        self._quantiles = _Quantiles(self._seed()) if adapt and budget else None
-        self._unchecked: list[float] = []
-        self._warned = False
+        self._quantiles = _Quantiles(self._seed(calibration)) if adapt and budget else None
         self._lock = threading.Lock()
 
-    def judge(self, score: float) -> tuple[Literal["kept", "escalated", "capped"], float]:
-        """What becomes of a step with this score, and the tau that it was held to."""
+    @classmethod
+    def as_served(cls, budget: float, tau: float, calibration: Floats | None) -> "Pacer":
+        """With the controls that the proxy and the clients have unless they are told otherwise."""
+        return cls(budget, tau, calibration, adapt=True, cap=True)
+
+    def decide(self, score: float) -> Decision:
         with self._lock:
             tau = self.tau
             # Equal scores would all stay weak, however much is left to spend.
@@ -65,7 +59,9 @@ class Pacer:
             allowed = wanted and (not self._cap or self._can_afford())
             self._book(allowed)
             self._learn(score)
-        return "escalated" if allowed else "capped" if wanted else "kept", tau
+        if allowed:
+            return Decision(score, tau, "strong", "escalated")
+        return Decision(score, tau, "weak", "capped" if wanted else "kept")
 
     def pass_unscored(self) -> None:
         """Count a step that the weak model answers without a score."""
@@ -92,34 +88,15 @@ class Pacer:
             saved = 2 * self._credit / self._burst - 1
             tau = self._quantiles.exceeded_by(self.budget + saved * self._swing)
             self.tau = tau if tau > 0 else 0.0
-        self._unchecked.append(score)
-        if len(self._unchecked) == WINDOW:
-            self._check_drift(np.sort(self._unchecked))
-            self._unchecked.clear()
 
-    def _seed(self) -> list[float]:
+    def _seed(self, calibration: Floats | None) -> list[float]:
         """Calibration's scores, moved so that they give the calibrated tau."""
-        if self._calibration is None:
+        if calibration is None:
             return [self.tau]
-        scores = np.quantile(self._calibration, np.linspace(0, 1, WINDOW))
+        scores = np.quantile(calibration, np.linspace(0, 1, WINDOW))
         if self.tau > 0:
             scores += self.tau - np.quantile(scores, 1 - self.budget)
         return [float(score) for score in np.random.default_rng(0).permutation(scores)]
-
-    def _check_drift(self, latest: Floats) -> None:
-        if (before := self._calibration) is None:
-            return
-        both = np.concatenate([before, latest])
-        below = [np.searchsorted(part, both, "right") / len(part) for part in (before, latest)]
-        self.drift = float(np.abs(below[0] - below[1]).max())
-        drifted = self.drift > DRIFT_MARGIN + 1.36 * math.sqrt(1 / len(before) + 1 / WINDOW)
-        if drifted and not self._warned:
-            _log.warning(
-                "Scores have drifted: the median of the last %d is %.3f, and was %.3f at "
-                "calibration (distance %.2f). Collect on this traffic, and fit again.",
-                *(WINDOW, np.median(latest), np.median(before), self.drift),
-            )
-        self._warned = drifted
 
 
 class _Quantiles:

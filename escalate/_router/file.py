@@ -1,5 +1,6 @@
 """`router.safetensors`: arrays, and one JSON header that says what they mean. No pickle."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -9,17 +10,24 @@ from safetensors.numpy import save
 
 from escalate._base.errors import BadInput
 from escalate._base.settings import Settings
+from escalate._chat.messages import Body
 from escalate._features.backend import FeatureSpec
 from escalate._features.parts import Part
 from escalate._features.settings import FeatureSettings
-from escalate._models.settings import ModelSettings
+from escalate._models.settings import SAMPLING, ModelSettings, ServedSettings
 from escalate._router.probe import ProbabilityProbe
-from escalate._router.router import DisagreementRouter
-from escalate._router.scorer import Scorer
+from escalate._router.probes import DisagreementRouter
+from escalate._router.router import Router
 
-FILE_NAME = "router.safetensors"
-FORMAT_VERSION = 2
-"""Format 2 adds the vLLM plugin as a source. Any other router is still written in format 1."""
+ROUTER_FILE = "router.safetensors"
+FORMAT_VERSION = 3
+"""Format 2 added the vLLM plugin as a source, and 3 the strong model's settings."""
+
+_OF_THE_MACHINE = {
+    "weak": ("api_key_env", "replicas", "device"),
+    "strong": ("api_key_env", "replicas", "device", "url"),
+}
+"""Neither written nor read: a file from elsewhere must not choose a key, or who is paid."""
 
 
 class RouterHeader(Settings):
@@ -29,10 +37,12 @@ class RouterHeader(Settings):
     """How to open their source."""
     inputs: tuple[Part, ...] = ()
     """What the `default` signal's probes read. Empty for `corrected`."""
-    weak: ModelSettings
-    """The weak model and how it was sampled."""
+    weak: ServedSettings
+    strong: ServedSettings | None = None
     weak_names: list[str]
     """What the weak model called itself in its replies."""
+    neutral_history: bool = True
+    """Whether every history was made neutral for fitting."""
     budget: float = Field(ge=0, le=1)
     """The budget to use when none is given."""
     fitted_on: str
@@ -43,33 +53,30 @@ class RouterHeader(Settings):
         return [self.weak.model, *self.weak_names]
 
 
-def router_bytes(scorer: Scorer, header: RouterHeader) -> bytes:
-    router = scorer.router
+def router_bytes(router: Router, header: RouterHeader) -> bytes:
+    probes = router.probes
     arrays = {
-        "f_d.weights": router.f_d.weights,
-        "f_d.bias": [router.f_d.bias],
-        "f_g.weights": router.f_g.weights,
-        "f_g.bias": [router.f_g.bias],
-        "validation_scores": router.validation_scores,
-        "thresholds": router.thresholds,
-        "text_range": scorer.text_range,
+        "f_d.weights": probes.f_d.weights,
+        "f_d.bias": [probes.f_d.bias],
+        "f_g.weights": probes.f_g.weights,
+        "f_g.bias": [probes.f_g.bias],
+        "validation_scores": probes.validation_scores,
+        "thresholds": probes.thresholds,
+        "text_range": router.text_range,
     }
-    # A file from elsewhere must not choose which variable is sent out as a key.
-    left_out = {"weak": {"api_key_env", "replicas", "device"}}
-    if not (plugin := header.features.plugin):
-        left_out["features"] = {"plugin"}
+    left_out = {side: set(fields) for side, fields in _OF_THE_MACHINE.items()}
     return save(
         {k: np.ascontiguousarray(v, dtype=np.float64) for k, v in arrays.items() if v is not None},
         metadata={
-            "format_version": str(FORMAT_VERSION if plugin else 1),
+            "format_version": str(FORMAT_VERSION),
             "escalate": header.model_dump_json(exclude=left_out),
         },
     )
 
 
-def read_router(path: Path) -> tuple[Scorer, RouterHeader]:
+def read_router(path: Path) -> tuple[Router, RouterHeader]:
     """Open a router file, or the one in a run's folder."""
-    file = path / FILE_NAME if path.is_dir() else path
+    file = path / ROUTER_FILE if path.is_dir() else path
     if not file.exists():
         raise BadInput(f"There is no router at {file}. `escalate fit` or `escalate run` makes one.")
     try:
@@ -83,14 +90,25 @@ def read_router(path: Path) -> tuple[Scorer, RouterHeader]:
             ProbabilityProbe(arrays[f"{name}.weights"], arrays[f"{name}.bias"].item())
             for name in ("f_d", "f_g")
         )
-        header = RouterHeader.model_validate_json(metadata["escalate"])
+        probes = DisagreementRouter(f_d, f_g, arrays["validation_scores"], arrays.get("thresholds"))
+        header = _header(json.loads(metadata["escalate"]), version)
     except BadInput:
         raise
-    except (SafetensorError, OSError, KeyError, ValueError) as error:
+    except (SafetensorError, OSError, KeyError, ValueError, TypeError, AttributeError) as error:
         raise BadInput(
             f"{file} is damaged, or is not an Escalate router. `escalate fit` makes it again."
         ) from error
-    router = DisagreementRouter(f_d, f_g, arrays["validation_scores"], arrays.get("thresholds"))
-    return Scorer(router, header.inputs, arrays.get("text_range")), header.model_copy(
-        update={"weak": header.weak.model_copy(update={"api_key_env": None})}
-    )
+    return Router(probes, header.inputs, arrays.get("text_range")), header
+
+
+def _header(table: Body, version: int) -> RouterHeader:
+    for side, fields in _OF_THE_MACHINE.items():
+        for name in fields:
+            (table.get(side) or {}).pop(name, None)
+    if version < 3:
+        weak = ModelSettings.model_validate(table["weak"])
+        # These formats do not say what the job stated, and a default limit would cut replies off.
+        is_default = weak.max_tokens == ModelSettings.model_fields["max_tokens"].default
+        left_open = SAMPLING if not weak.is_sampled else ("max_tokens",) * is_default
+        table["weak"]["left_open"], table["neutral_history"] = left_open, False
+    return RouterHeader.model_validate(table)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from itertools import permutations
-from typing import Any, TypeVar, overload
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,10 +12,18 @@ from escalate._actions.action import Action, same_action
 from escalate._base.arrays import Floats
 
 T = TypeVar("T")
+Chance = TypeVar("Chance", float, Floats)
+
+
+class Equivalence(Protocol):
+    """When two replies are the same, in your own terms. Any function with two arguments is one."""
+
+    def __call__(self, a: Any, b: Any, /) -> object:
+        """Given two valid actions. It need not be symmetric or transitive."""
 
 
 def empirical_targets(
-    weak: Sequence[T], strong: Sequence[T], equivalent: Callable[[T, T], object] | None = None
+    weak: Sequence[T], strong: Sequence[T], equivalent: Equivalence | None = None
 ) -> tuple[NDArray[np.float64], float]:
     """d for each weak reply, and g: how often a strong reply differs from it, and from another.
 
@@ -31,7 +39,7 @@ def empirical_targets(
     return np.array(d, dtype=np.float64), float(g)
 
 
-def differ(a: T, b: T, equivalent: Callable[[T, T], object] | None) -> bool:
+def differ(a: T, b: T, equivalent: Equivalence | None) -> bool:
     """The method's A(a, b)."""
     return not (is_valid(a) and is_valid(b) and (equivalent or _equal)(a, b))
 
@@ -46,7 +54,12 @@ def _equal(a: Any, b: Any) -> bool:
 
 def corrected_score(f_d: ArrayLike, f_g: float) -> float:
     """S_CD for one state: the least f_d among its weak replies, less f_g. Never clipped."""
-    return float(_finite(f_d, "f_d").min() - _finite(f_g, "f_g").item())
+    return float(expected_gain(_finite(f_d, "f_d").min(), _finite(f_g, "f_g").item()))
+
+
+def expected_gain(f_d: Chance, f_g: Chance) -> Chance:
+    """How much more often the strong model would differ from this reply than from itself."""
+    return f_d - f_g
 
 
 def calibrate_budget(scores: ArrayLike, budget: float, split: str = "validation") -> float:
@@ -65,12 +78,8 @@ def check_budget(budget: float) -> None:
         raise ValueError(f"A budget is a share of steps from 0 to 1, such as 0.2, not {budget}.")
 
 
-@overload
-def escalates(score: float, tau: float) -> bool: ...
-@overload
-def escalates(score: Floats, tau: Floats | float) -> NDArray[np.bool_]: ...
-def escalates(score: Any, tau: Any) -> Any:
-    """The one decision rule, for a score or an array of them. A tie stays with the weak model."""
+def escalates(score: float, tau: float) -> bool:
+    """The one decision rule. A tie stays with the weak model."""
     return score > tau
 
 
@@ -79,3 +88,12 @@ def _finite(values: ArrayLike, name: str) -> NDArray[np.float64]:
     if array.size == 0 or not np.isfinite(array).all():
         raise ValueError(f"{name} must hold at least one number, and no NaN or infinity.")
     return array
+
+
+def cluster_sizes(actions: Sequence[T], differ: Callable[[T, T], bool]) -> list[int]:
+    """The size of each reply's cluster: the first whose leader is the same. 0 if it is invalid."""
+    leaders: list[int] = []
+    for index, action in enumerate(actions):
+        same = (leader for leader in dict.fromkeys(leaders) if not differ(actions[leader], action))
+        leaders.append(next(same, index))
+    return [leaders.count(leader) * is_valid(actions[leader]) for leader in leaders]

@@ -47,7 +47,7 @@ class ProbabilityProbe:
             raise ValueError(_NOT_FINITE)
         return sigmoid(logits)
 
-    def _predict_one(self, vector: Floats) -> float:
+    def _of_one(self, vector: Floats) -> float:
         """The same for one vector, in a third of the time."""
         if len(vector) != len(self.weights):
             raise self._other_width(vector)

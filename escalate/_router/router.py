@@ -1,50 +1,54 @@
-"""Two probes, and what it takes to turn a budget into a threshold."""
+"""From a step's features to its score."""
 
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from escalate._base.arrays import Floats
-from escalate._router.method import calibrate_budget, check_budget
-from escalate._router.probe import ProbabilityProbe
-
-NEVER = 1.0
-"""No score exceeds this threshold."""
+from escalate._features.parts import Part, Parts
+from escalate._router.method import expected_gain
+from escalate._router.probes import DisagreementRouter
 
 
-@dataclass(frozen=True, eq=False)
-class DisagreementRouter:
-    """f_d reads h(p, y) and f_g reads h(p).
+@dataclass(frozen=True)
+class Predictions:
+    """f_d by state and weak sample, and f_g by state and, for `default`, by sample."""
 
-    `thresholds` holds rows of (budget, tau) found by rolling out whole episodes. Without it,
-    tau comes from `validation_scores`.
-    """
+    f_d: Floats
+    f_g: Floats
 
-    f_d: ProbabilityProbe
-    f_g: ProbabilityProbe
-    validation_scores: Floats | None = None
-    thresholds: Floats | None = None
+    @property
+    def scores(self) -> Floats:
+        """A score for each weak sample, as if it were the one drawn at run time."""
+        return expected_gain(self.f_d, self.f_g)
 
-    def scores(self, prompt_states: ArrayLike, reply_states: ArrayLike) -> Floats:
-        """S_CD for each state, from h(p) of shape (states, width) and h(p, y).
 
-        h(p, y) has the same shape, or (states, replies, width) for the least f_d of several.
-        """
-        f_g, f_d = self.f_g.predict(prompt_states), self.f_d.predict(reply_states)
-        if f_d.ndim == f_g.ndim + 1:
-            f_d = f_d.min(axis=-1)
-        if f_d.shape != f_g.shape:
-            raise ValueError(f"Got prompts for {f_g.shape} states and replies for {f_d.shape}.")
-        return f_d - f_g
+@dataclass(frozen=True)
+class Router:
+    """Two probes, and the parts that they read: `inputs`, or without any, the paper's states."""
 
-    def tau(self, budget: float) -> float:
-        """The threshold that spends at most `budget` on the validation tasks."""
-        check_budget(budget)
-        if budget == 0:
-            return NEVER
-        if self.thresholds is not None:
-            return float(np.interp(budget, self.thresholds[:, 0], self.thresholds[:, 1]))
-        if self.validation_scores is None:
-            raise ValueError("This router has no validation scores to calibrate on.")
-        return calibrate_budget(self.validation_scores, budget)
+    probes: DisagreementRouter
+    inputs: tuple[Part, ...] = ()
+    text_range: Floats | None = None
+    """The least and greatest of each text cue in fitting. No trend is followed past them."""
+
+    def score(self, parts: Parts) -> float:
+        """Of one reply."""
+        for_d, for_g = self._vectors(parts)
+        return expected_gain(self.probes.f_d._of_one(for_d), self.probes.f_g._of_one(for_g))
+
+    def predict(self, parts: Parts) -> Predictions:
+        """Of any number."""
+        for_d, for_g = self._vectors(parts)
+        return Predictions(self.probes.f_d.predict(for_d), self.probes.f_g.predict(for_g))
+
+    def _vectors(self, parts: Parts) -> tuple[Floats, Floats]:
+        """What f_d and f_g read."""
+        if not self.inputs:
+            return parts["reply"], parts["prompt"]
+        if self.text_range is not None:
+            parts = {**parts, "text": np.clip(parts["text"], *self.text_range)}
+        rows = parts["reply"].shape[:-1]
+        columns = [np.broadcast_to(parts[n], (*rows, parts[n].shape[-1])) for n in self.inputs]
+        joined = np.concatenate(columns, axis=-1)
+        return joined, joined

@@ -1,1 +1,1 @@
-"""One routed chat endpoint, behind the proxy and the drop-in clients."""
+"""The proxy and the drop-in clients, and the gateway behind both."""

@@ -3,27 +3,31 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import httpx2
 import openai
 
 from escalate._policy.decision import Decision, Observer
-
-if TYPE_CHECKING:
-    from escalate._serving.transport import Transport
+from escalate._serving.opening import open_gateway
+from escalate._serving.settings import Routing
+from escalate._serving.transport import Transport
 
 _NOWHERE: dict[str, Any] = {"base_url": "http://escalate.invalid/v1", "api_key": "none"}
 
 
 def OpenAI(
-    path: str | os.PathLike[str], *, weak: str, strong: str, **settings: Any
+    path: str | os.PathLike[str],
+    *,
+    weak: str | None = None,
+    strong: str | None = None,
+    **settings: Any,
 ) -> openai.OpenAI:
     """An `openai.OpenAI` whose chat completions are routed, as by `escalate serve`.
 
     Args:
         path: A run's folder, or its router file.
-        weak, strong: Base URLs, ending in `/v1`.
+        weak, strong: Base URLs, ending in `/v1`. The defaults are those of the folder's job.
         settings: `budget`, `on_decision`, `collect` and the rest of docs/serving.md.
     """
     transport = _transport(Path(path), weak=weak, strong=strong, **settings)
@@ -31,7 +35,11 @@ def OpenAI(
 
 
 def AsyncOpenAI(
-    path: str | os.PathLike[str], *, weak: str, strong: str, **settings: Any
+    path: str | os.PathLike[str],
+    *,
+    weak: str | None = None,
+    strong: str | None = None,
+    **settings: Any,
 ) -> openai.AsyncOpenAI:
     """The same as `OpenAI`, as an `openai.AsyncOpenAI`."""
     transport = _transport(Path(path), weak=weak, strong=strong, **settings)
@@ -43,10 +51,5 @@ def _transport(
     collect: Observer | None = None,
     on_decision: Callable[[Decision], object] | None = None,
     **settings: Any,
-) -> "Transport":
-    # Imported late, since a wrapped agent needs no second HTTP library.
-    from escalate._serving.opening import open_gateway
-    from escalate._serving.settings import Routing
-    from escalate._serving.transport import Transport
-
+) -> Transport:
     return Transport(open_gateway(path, Routing.of(**settings), collect, on_decision))

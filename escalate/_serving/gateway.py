@@ -1,4 +1,4 @@
-"""One chat request, from its bytes to its answer."""
+"""One chat request, from its bytes to its answer, for the proxy and the clients alike."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable
@@ -6,15 +6,17 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 
 from escalate._base.breaker import Breaker
-from escalate._base.errors import RequestFailed
-from escalate._chat.completion import as_completion
-from escalate._chat.messages import Prompt
-from escalate._policy.decision import Decider, Decision, strong_failed
+from escalate._chat.completion import Completion
+from escalate._chat.encoding import EVENTS, encoded
+from escalate._chat.messages import Body, Side
+from escalate._models.faults import Fault
+from escalate._models.request import for_strong, shows_signatures
+from escalate._policy.decision import Decision
+from escalate._policy.policy import Policy
 from escalate._serving import wire
-from escalate._serving.exchange import Exchange, needs_of
-from escalate._serving.settings import Routing
-from escalate._serving.upstream import Upstream, UpstreamFault
-from escalate._serving.wire import Answer, Body, Refusal
+from escalate._serving.exchange import Exchange
+from escalate._serving.upstream import Upstream, is_whole
+from escalate._serving.wire import Answer, Refusal
 
 ALIAS = "escalate"
 _FEATURE_THREADS = 64
@@ -23,129 +25,106 @@ _FEATURE_THREADS = 64
 class Gateway:
     """It belongs to one event loop. Cancelling a request cancels its upstream calls."""
 
-    def __init__(self, decider: Decider, weak: Upstream, strong: Upstream, routing: Routing):
-        self.decider = decider
-        self.on_usage: Callable[[str, object], None] = lambda side, usage: None
+    def __init__(self, policy: Policy, weak: Upstream, strong: Upstream) -> None:
+        self.policy, self.weak, self.strong = policy, weak, strong
+        self.on_usage: Callable[[Side, object], None] = lambda side, usage: None
         self.on_cut: Callable[[], None] = lambda: None
-        self._weak, self._strong, self._routing = weak, strong, routing
-        self._needs = needs_of(decider.judge)
-        self._breaker = Breaker()
-        self._threads = ThreadPoolExecutor(_FEATURE_THREADS, "escalate-features")
+        self.breaker = Breaker()
+        """The strong side's."""
+        self.threads = ThreadPoolExecutor(_FEATURE_THREADS, "escalate-features")
 
     def models(self) -> Answer:
         """A request may name any model. These are the names that say what will answer."""
-        names = dict.fromkeys(filter(None, [self._weak.model, ALIAS]))
+        names = dict.fromkeys(filter(None, [self.weak.model, ALIAS]))
         cards = [{"id": name, "object": "model", "created": 0, "owned_by": ALIAS} for name in names]
-        return Answer(200, wire.encoded({"object": "list", "data": cards}))
+        return Answer(200, encoded({"object": "list", "data": cards}))
 
     async def chat(self, content: bytes) -> Answer:
         try:
-            exchange = Exchange(content, self._needs)
-            decision, answer = await self._route(exchange)
+            decision, answer = await self.policy.answer(_ServedStep(self, Exchange(content)))
         except Refusal as refusal:
             return refusal.answer
-        self.decider.announce(exchange.prompt, decision)
+        except Fault as fault:
+            return Refusal.of(fault).answer
         answer.headers |= _headers(decision)
         return answer
 
-    async def close(self) -> None:
-        await self._weak.close()
-        await self._strong.close()
-        self._threads.shutdown(wait=False)
+    def close(self) -> None:
+        self.threads.shutdown(wait=False)
 
-    async def _route(self, exchange: Exchange) -> tuple[Decision, Answer]:
-        try:
-            weak = await self._weak.complete(exchange.for_weak())
-        except UpstreamFault as fault:
-            return await self._without_weak(exchange, fault)
-        self.on_usage("weak", weak.get("usage"))
-        decision = await self._decide(exchange.prompt, weak)
-        if decision.answered_by == "strong":
-            try:
-                return decision, await self._ask_strong(exchange)
-            except RequestFailed as error:
-                decision = strong_failed(decision, error)
-        return decision, exchange.answer(exchange.as_asked(weak))
 
-    async def _decide(self, prompt: Prompt, weak: Body) -> Decision:
-        try:
-            completion = as_completion(weak, prompt)
-            if not self.decider.judge or self.decider.judge.has_features(completion):
-                return self.decider.decide(prompt, completion)
-            in_thread = asyncio.get_running_loop().run_in_executor
-            return await in_thread(self._threads, self.decider.decide, prompt, completion)
-        except Exception as error:  # Such as another model behind the URL. The reply is still good.
-            return self.decider.keep_unscored("features_failed", error)
+class _ServedStep:
+    def __init__(self, gateway: Gateway, exchange: Exchange) -> None:
+        self._gateway, self._exchange, self.prompt = gateway, exchange, exchange.prompt
 
-    async def _without_weak(
-        self, exchange: Exchange, fault: UpstreamFault
-    ) -> tuple[Decision, Answer]:
-        refusal, pacer = fault.refusal, self.decider.pacer
-        if fault.is_the_request_s:
-            raise refusal
-        if not (self._routing.uncapped_fallback or pacer.take_unscored()):
-            why = "The budget leaves no room for the strong model to answer instead."
-            raise Refusal(refusal.status, refusal.code, f"{fault} {why}")
-        try:
-            answer = await self._ask_strong(exchange)
-        except RequestFailed as error:
-            raise Refusal(refusal.status, refusal.code, f"{fault} {error}") from None
-        return Decision(None, pacer.tau, "strong", "weak_failed", fault), answer
+    async def ask_weak(self) -> tuple[Answer, Completion]:
+        """Never streamed: the reply may yet be thrown away."""
+        sent = await self._gateway.weak.request(self.prompt)
+        body, completion = await self._gateway.weak.complete(sent)
+        return self._whole("weak", body, sent), completion
 
-    async def _ask_strong(self, exchange: Exchange) -> Answer:
-        started = self._breaker.admit()
-        sent = exchange.for_strong(self._strong.url, self._routing.strong_omit)
+    async def wait_for(self, slow: Callable[[], Decision]) -> Decision:
+        return await asyncio.get_running_loop().run_in_executor(self._gateway.threads, slow)
+
+    async def ask_strong(self) -> Answer:
+        breaker = self._gateway.breaker
+        started = breaker.admit()
         try:
-            if exchange.is_streamed:
-                answer = await self._begin_stream(exchange, self._strong.stream(sent))
-            else:
-                answer = self._whole(exchange, await self._strong.complete(sent))
-        except UpstreamFault as fault:
+            answer = await self._ask(self._gateway.strong)
+        except Fault as fault:
             if not fault.is_the_request_s:
-                self._breaker.failed(started, fault)
+                breaker.failed(started, fault)
             raise
-        self._breaker.succeeded()
+        breaker.succeeded()
         return answer
 
-    def _whole(self, exchange: Exchange, strong: Body) -> Answer:
-        self.on_usage("strong", strong.get("usage"))
-        return exchange.answer(strong)
+    async def _ask(self, strong: Upstream) -> Answer:
+        sent = await strong.request(for_strong(self.prompt, self._gateway.weak.settings))
+        # Calls that are written as text can only be read once they are whole.
+        if not shows_signatures(self.prompt, strong.settings):
+            streaming = self._exchange.streaming.items()
+            sent |= {name: value for name, value in streaming if name not in strong.settings.omit}
+        if not sent.get("stream"):
+            return self._whole("strong", (await strong.complete(sent))[0], sent)
 
-    async def _begin_stream(self, exchange: Exchange, chunks: AsyncGenerator[Body, None]) -> Answer:
-        """Held back until it says something, since until then the weak reply can stand in."""
-        held = []
+        # A stream is held back until it says something: until then the weak reply can stand in.
+        chunks, held = strong.stream(sent), []
         async for chunk in chunks:
-            if any("message" in choice for choice in chunk["choices"]):
+            if is_whole(chunk):
                 await chunks.aclose()
-                return self._whole(exchange, chunk)
+                return self._whole("strong", chunk, sent)
             held.append(chunk)
             if any(map(_says_something, chunk["choices"])):
                 break
-        rest = self._relay(exchange, held, chunks)
-        return Answer(200, await anext(rest), media_type=wire.EVENTS, rest=rest)
+        rest = self._relay(held, chunks, sent)
+        return Answer(200, await anext(rest), media_type=EVENTS, rest=rest)
+
+    def _whole(self, side: Side, body: Body, sent: Body) -> Answer:
+        self._gateway.on_usage(side, body.get("usage"))
+        return self._exchange.answer(body, sent)
 
     async def _relay(
-        self, exchange: Exchange, held: list[Body], chunks: AsyncGenerator[Body, None]
+        self, held: list[Body], chunks: AsyncGenerator[Body, None], sent: Body
     ) -> AsyncGenerator[bytes, None]:
         usage = None
 
         def passed_on(chunk: Body) -> bytes:
             nonlocal usage
             usage = chunk.get("usage") or usage
-            return exchange.event(chunk)
+            return self._exchange.event(chunk, sent)
 
         try:
             async with aclosing(chunks):
                 yield b"".join(map(passed_on, held))
                 async for chunk in chunks:
                     yield passed_on(chunk)
-        except UpstreamFault as fault:
-            self.on_cut()
-            yield wire.event(fault.refusal.body)
+        except Fault as fault:
+            self._gateway.on_cut()
+            yield wire.event(Refusal.of(fault).body)
         else:
             yield wire.DONE
         finally:
-            self.on_usage("strong", usage)
+            self._gateway.on_usage("strong", usage)
 
 
 def _says_something(choice: Body) -> bool:

@@ -5,20 +5,21 @@ from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from escalate._policy.decision import Decider, Reason
+from escalate._chat.messages import SIDES
+from escalate._policy.decision import Reason
+from escalate._policy.policy import Policy
 from escalate._serving.wire import Answer
 
 Prices = Mapping[str, tuple[float, float]]
 """For each side, those of a million prompt tokens and of a million reply tokens."""
 
-_SIDES = ("weak", "strong")
 _KINDS = ("prompt", "completion")
 _SECONDS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300)
 
 
 class Metrics:
-    def __init__(self, decider: Decider, prices: Prices) -> None:
-        pacer, observer = decider.pacer, decider.observer
+    def __init__(self, policy: Policy, prices: Prices) -> None:
+        pacer, observer, fitted = policy.pacer, policy.observer, policy.fitted
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
 
@@ -29,7 +30,7 @@ class Metrics:
             Gauge(f"escalate_{name}", meaning, registry=registry).set_function(read)
 
         self._prices = prices
-        self._answered = dict.fromkeys(_SIDES, 0)
+        self._answered: dict[str, int] = dict.fromkeys(SIDES, 0)
         self._steps = counter("steps", "Steps answered", "answered_by", "reason")
         self._fallbacks = counter("fallbacks", "Steps on which some part failed", "reason")
         self._errors = counter("errors", "Requests that ended in an error", "status")
@@ -45,7 +46,11 @@ class Metrics:
         gauge("share_escalated", "The share of steps that the strong model answered", self._share)
         gauge("budget", "The share that it may answer", lambda: pacer.budget)
         gauge("tau", "The threshold now", lambda: pacer.tau)
-        gauge("score_drift", "Distance of the latest scores from calibration", lambda: pacer.drift)
+        gauge(
+            "score_drift",
+            "Distance of the latest scores from calibration",
+            lambda: fitted.drift.distance if fitted else 0,
+        )
         if observer:
             gauge("collect_waiting", "Steps that wait for labels", lambda: observer.waiting)
             gauge("collect_strong_tokens", "What labels have cost", lambda: observer.strong_tokens)
@@ -53,7 +58,7 @@ class Metrics:
         for reason in get_args(Reason):
             if reason.endswith("_failed"):
                 self._fallbacks.labels(reason)
-        for side in _SIDES:
+        for side in SIDES:
             self.used(side, dict.fromkeys((f"{kind}_tokens" for kind in _KINDS), 0))
 
     def answered(self, answer: Answer, seconds: float) -> None:

@@ -1,20 +1,27 @@
 """Puts a gateway together, and checks what can be checked before the first request."""
 
-import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 
-from escalate._base.errors import Unavailable
+from escalate._base.console import log
+from escalate._base.errors import BadInput
+from escalate._base.loop import wait_for
+from escalate._chat.messages import SIDES, Body, Side
 from escalate._features.tokens import weights_of
-from escalate._policy.decision import Decider, Decision, Observer, router_at
-from escalate._policy.judge import Deployment, is_among
+from escalate._models.faults import Fault
+from escalate._models.names import is_among
+from escalate._models.server import unavailable
+from escalate._models.settings import SAMPLING, ServedSettings
+from escalate._policy.decision import Decision, Observer
+from escalate._policy.deployment import Deployment
+from escalate._policy.overruling import Overruling
+from escalate._policy.policy import Policy
 from escalate._serving.gateway import Gateway
 from escalate._serving.settings import Routing
 from escalate._serving.upstream import Upstream
-from escalate._serving.wire import Body
 from escalate._vllm import FIELD
 
-_log = logging.getLogger("escalate")
+_OF_REQUESTS = {*SAMPLING, "stop", "tool_format", "omit", "extra_body"}
 
 
 def open_gateway(
@@ -23,49 +30,93 @@ def open_gateway(
     observer: Observer | None = None,
     on_decision: Callable[[Decision], object] | None = None,
 ) -> Gateway:
-    router = router_at(path, collecting=observer is not None)
-    names = router[1].names if router else []
-    weak = Upstream(routing.weak, "weak", routing.weak_model, routing.weak_timeout, names)
-    strong = Upstream(routing.strong, "strong", routing.strong_model, routing.strong_timeout)
-    card, _ = (_looked_up(side, required=observer is not None) for side in (weak, strong))
+    deployment = Deployment.at(path, collecting=observer is not None)
+    header = deployment.header
+    weak, strong = (_upstream(side, deployment, routing) for side in SIDES)
+    for upstream in weak, strong:
+        _look_up(upstream, required=observer is not None)
+    if header and header.strong and header.strong.is_sampled and strong.model:
+        _warn_of_another(strong.model, header.strong.model)
+
     # A server may know the router's model by an alias.
-    is_known = not weak.model or is_among(weak.model, names)
-    where = Deployment(
-        weak_model=weak.model if is_known else weights_of(card),
-        served_as=weak.model,
-        weak_url=weak.url,
-        features_url=routing.features_url,
-        features=routing.features,
-        timeout=routing.features_timeout,
-        attempts=1,
+    is_alias = weak.model and weak.card and header and not is_among(weak.model, header.names)
+    vouched = weights_of(weak.card) if weak.card and is_alias else weak.model
+    impatient = {"timeout": routing.features_timeout, "attempts": 1}
+    served = weak.settings.model_copy(
+        update=impatient | {"model": weak.model or weak.settings.model}
     )
-    pacing = (routing.budget, routing.adapt, routing.cap, routing.burst)
-    decider = Decider.open(router, where, *pacing, observer, on_decision)
+    function = routing.features or deployment.feature_function()
+    fitted = deployment.open(served, vouched, routing.features_url, function)
+    pacer = deployment.pacer(routing.budget, routing.adapt, routing.cap, routing.burst)
+
     if observer:
-        known = {
-            "weak": {"model": weak.model, "url": weak.url},
-            "strong": {"model": strong.model, "url": strong.url},
-            "strong.omit": routing.strong_omit,
-            "features.url": routing.features_url,
-            "budget": routing.budget,
-        }
-        advised = {
-            "features.plugin": FIELD in card,
-            "weak.logprobs": card.get("owned_by") == "vllm",
-        }
-        observer._attach(router[1].fitted_on if router else None, _set(known), _set(advised))
-    return Gateway(decider, weak, strong, routing)
+        known, advised = _known(routing, weak, strong), _advised(deployment, weak)
+        labelled = observer._attach(header.fitted_on if header else None, known, advised)
+        for upstream in () if header else (weak, strong):
+            upstream.settings = ServedSettings.of(labelled[upstream.side], SAMPLING)
+    overruling = Overruling({"weak": weak.settings, "strong": strong.settings})
+    policy = Policy(fitted, pacer, overruling, observer, on_decision, routing.uncapped_fallback)
+    return Gateway(policy, weak, strong)
 
 
-def _set(settings: Mapping[str, object]) -> dict[str, object]:
-    return {key: value for key, value in settings.items() if value}
+def _upstream(side: Side, deployment: Deployment, routing: Routing) -> Upstream:
+    settings = deployment.model(side, getattr(routing, side))
+    if not settings.url:
+        raise BadInput(
+            f"No job in {deployment.path} gives the {side} model's URL. "
+            f"Give it with --{side}, or for a client, {side}=."
+        )
+    expected = [settings.model]
+    if side == "strong":
+        settings = settings.model_copy(update={"omit": [*settings.omit, *routing.strong_omit]})
+    elif deployment.header:
+        expected = deployment.header.names
+    model, timeout = getattr(routing, f"{side}_model"), getattr(routing, f"{side}_timeout")
+    return Upstream(side, settings, model, timeout, expected)
 
 
-def _looked_up(upstream: Upstream, required: bool) -> Body:
+def _look_up(upstream: Upstream, required: bool) -> None:
     try:
-        return upstream.look_up()
-    except Unavailable as error:
+        wait_for(upstream.look_up())
+    except Fault as fault:
+        error = unavailable(fault, upstream.connection)
         if required:
-            raise
-        _log.warning("%s Until then, it is asked again with each request.", error)
-        return {}
+            raise error from None
+        log.warning("%s Until then, it is asked again with each request.", error)
+
+
+def _warn_of_another(served: str, fitted: str) -> None:
+    if not is_among(served, [fitted]):
+        log.warning(
+            "The router was fitted for the strong model %r. %r is sent the same settings, and "
+            "the report may not hold for it.",
+            *(fitted, served),
+        )
+
+
+def _known(routing: Routing, weak: Upstream, strong: Upstream) -> Body:
+    """The job settings that serving has settled."""
+    known = {
+        "strong.omit": list(routing.strong_omit),
+        "features.url": routing.features_url,
+        "budget": routing.budget,
+    }
+    for upstream in weak, strong:
+        known[f"{upstream.side}.model"] = upstream.model
+        known[f"{upstream.side}.url"] = upstream.connection.url
+    return {key: value for key, value in known.items() if value}
+
+
+def _advised(deployment: Deployment, weak: Upstream) -> Body:
+    """What a new folder's job starts from: labels are asked for as served steps are."""
+    card = weak.card or {}
+    advised = {"features.plugin": FIELD in card, "weak.logprobs": card.get("owned_by") == "vllm"}
+    advised = {key: value for key, value in advised.items() if value}
+    if deployment.job and (features := deployment.job.features.model_dump(exclude_defaults=True)):
+        advised.pop("features.plugin", None)
+        advised["features"] = features
+    for side in SIDES:
+        if settings := getattr(deployment.header, side, None):
+            names = _OF_REQUESTS - set(settings.left_open)
+            advised[side] = settings.model_dump(include=names, exclude_defaults=True)
+    return advised

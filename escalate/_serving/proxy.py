@@ -15,6 +15,7 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
+from escalate._models.http import close_connections
 from escalate._serving.gateway import Gateway
 from escalate._serving.guards import read_body, require_access
 from escalate._serving.metrics import Metrics, Prices
@@ -44,7 +45,7 @@ def serve(app: Starlette, host: str, port: int) -> None:
 
 def app_for(gateway: Gateway, key: str, max_requests: int, prices: Prices) -> Starlette:
     disable_created_metrics()  # type: ignore[no-untyped-call]
-    metrics = Metrics(gateway.decider, prices)
+    metrics = Metrics(gateway.policy, prices)
     gateway.on_usage, gateway.on_cut = metrics.used, metrics.cut
 
     async def health(request: Request) -> Response:
@@ -61,7 +62,8 @@ def app_for(gateway: Gateway, key: str, max_requests: int, prices: Prices) -> St
     @asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[None]:
         yield
-        await gateway.close()
+        gateway.close()
+        await close_connections()
 
     chat = _Chat(gateway, metrics, key, max_requests)
     routes = [

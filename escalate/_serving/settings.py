@@ -1,22 +1,24 @@
 """What the proxy's flags and the clients' arguments set."""
 
+from collections.abc import Callable
+from typing import Any
+
 from pydantic import Field, ValidationError
 
 from escalate._base.errors import BadInput
 from escalate._base.settings import Settings, Url
 from escalate._base.validation import explain
-from escalate._features.function import FeatureFunction
 from escalate._policy.budget import BURST
 
 
 class Routing(Settings):
-    weak: Url
-    strong: Url
+    weak: Url | None = None
+    strong: Url | None = None
     budget: float | None = Field(default=None, ge=0, le=1)
     weak_model: str | None = None
     strong_model: str | None = None
     features_url: Url | None = None
-    features: FeatureFunction | None = None
+    features: Callable[..., Any] | None = None
     adapt: bool = True
     cap: bool = True
     burst: int = Field(default=BURST, ge=1)

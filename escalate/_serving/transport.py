@@ -1,41 +1,18 @@
 """Transports that hand the OpenAI SDK's requests to a gateway in this process."""
 
 import asyncio
-import functools
-import os
-import threading
 import weakref
 from collections.abc import AsyncIterator, Coroutine, Iterator
-from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar
 
 import httpx2
 
+from escalate._base.loop import submit, wait_for
 from escalate._serving.gateway import Gateway
 from escalate._serving.wire import Answer, no_such_route
 
 T = TypeVar("T")
-
-
-@functools.cache
-def _loop_of(process: int) -> asyncio.AbstractEventLoop:
-    """Gateways run apart from their callers, who may have no event loop, or a new one each time."""
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="escalate-gateway", daemon=True).start()
-    return loop
-
-
-def _submit(work: Coroutine[Any, Any, T]) -> Future[T]:
-    return asyncio.run_coroutine_threadsafe(work, _loop_of(os.getpid()))
-
-
-def _result(work: Coroutine[Any, Any, T]) -> T:
-    future = _submit(work)
-    try:
-        return future.result()
-    finally:
-        future.cancel()  # Ctrl-C calls the upstream requests off.
 
 
 async def _in_time(work: Coroutine[Any, Any, T], request: httpx2.Request) -> T:
@@ -49,23 +26,21 @@ async def _in_time(work: Coroutine[Any, Any, T], request: httpx2.Request) -> T:
 class Transport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
-        self._release = weakref.finalize(self, lambda: _submit(gateway.close()))
+        self._release = weakref.finalize(self, gateway.close)
 
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
         request.read()
-        return _result(_in_time(self._respond(request), request))
+        return wait_for(_in_time(self._respond(request), request))
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         await request.aread()
-        return await asyncio.wrap_future(_submit(_in_time(self._respond(request), request)))
+        return await asyncio.wrap_future(submit(_in_time(self._respond(request), request)))
 
     def close(self) -> None:
-        if closing := self._release():
-            closing.result()
+        self._release()
 
     async def aclose(self) -> None:
-        if closing := self._release():
-            await asyncio.wrap_future(closing)
+        self._release()
 
     async def _respond(self, request: httpx2.Request) -> httpx2.Response:
         method, path = request.method, request.url.path
@@ -85,20 +60,20 @@ class _Content(httpx2.SyncByteStream, httpx2.AsyncByteStream):
 
     def __iter__(self) -> Iterator[bytes]:
         yield self._first
-        while self._rest and (more := _result(_in_time(self._next(), self._request))) is not None:
+        while self._rest and (more := wait_for(_in_time(self._next(), self._request))) is not None:
             yield more
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         yield self._first
         while self._rest:
-            more = await asyncio.wrap_future(_submit(_in_time(self._next(), self._request)))
+            more = await asyncio.wrap_future(submit(_in_time(self._next(), self._request)))
             if more is None:
                 return
             yield more
 
     def close(self) -> None:
         if self._rest:
-            _submit(self._stop())
+            submit(self._stop())
 
     async def aclose(self) -> None:
         self.close()

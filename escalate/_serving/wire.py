@@ -1,16 +1,14 @@
 """OpenAI's shapes on the wire: requests, errors and event streams."""
 
-import json
 from collections.abc import AsyncGenerator, Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 from pydantic_core import from_json
 
-Body = dict[str, Any]
+from escalate._chat.encoding import JSON, encoded
+from escalate._chat.messages import Body
+from escalate._models.faults import Fault
 
-JSON = "application/json"
-EVENTS = "text/event-stream"
 DONE = b"data: [DONE]\n\n"
 
 
@@ -30,6 +28,18 @@ class Refusal(Exception):
     def __init__(self, status: int, code: str, message: str, param: str | None = None) -> None:
         super().__init__(message)
         self.status, self.code, self.param = status, code, param
+
+    @classmethod
+    def of(cls, fault: Fault) -> "Refusal":
+        """What to tell a client that no model has answered."""
+        if fault.is_the_request_s:
+            # Agents act on these words and codes, as when they shorten a history that is too long.
+            code = fault.code or str(fault.status)
+            return cls(fault.status, code, fault.reason or "Bad request.", fault.param)
+        if fault.status == 429:
+            return cls(429, "upstream_throttled", str(fault))
+        told = {"timeout": (504, "upstream_timeout"), "unreachable": (503, "upstream_down")}
+        return cls(*told.get(fault.kind, (502, "upstream_failed")), str(fault))
 
     @property
     def body(self) -> Body:
@@ -78,10 +88,6 @@ def _are_objects(value: object) -> bool:
 
 def _wrong(name: str, wanted: str) -> Refusal:
     return Refusal(400, "invalid_value", f"`{name}` must be {wanted}.", name)
-
-
-def encoded(body: Body) -> bytes:
-    return json.dumps(body, separators=(",", ":")).encode()
 
 
 def event(body: Body) -> bytes:

@@ -1,4 +1,6 @@
+import csv
 import operator
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -7,22 +9,19 @@ from commands import point
 
 from escalate import EscalationPolicy
 from escalate._router.file import read_router
-from escalate._router.method import differ
-from escalate.collect._eval.selection import (
-    cluster_sizes,
-    consistency_scores,
-    scores_when_serving,
-    selections,
-)
+from escalate._router.method import cluster_sizes, differ
+from escalate._router.signals import self_consistency, semantic_entropy
+from escalate.collect._eval.selection import scores_when_serving, selections
+from escalate.collect._report.figures import draw
 
 
 def test_clusters_and_their_scores_by_hand():
     sizes = cluster_sizes(["a", None, "b", "a", None], lambda a, b: differ(a, b, operator.eq))
     assert sizes == [2, 0, 1, 2, 0]
-    scores = consistency_scores(np.array([sizes, [5] * 5, [1] * 5]))
+    steps = [SimpleNamespace(cluster_sizes=own) for own in (sizes, [5] * 5, [1] * 5)]
     entropy = -(0.4 * np.log(0.4) + 3 * 0.2 * np.log(0.2)) / np.log(5)
-    assert scores["self_consistency"][:, 0] == pytest.approx([0.6, 0, 0.8])
-    assert scores["semantic_entropy"][:, 0] == pytest.approx([entropy, 0, 1])
+    assert list(map(self_consistency, steps)) == pytest.approx([0.6, 0, 0.8])
+    assert list(map(semantic_entropy, steps)) == pytest.approx([entropy, 0, 1])
 
 
 def test_each_rule_serves_its_reply_and_the_method_scores_the_least():
@@ -78,7 +77,7 @@ def test_a_majority_of_three_beats_the_first_sample(project, weak_server):
     assert list(rules["majority"]["signals"]) == ["default", "corrected"]
 
 
-def test_default_learns_from_log_probabilities_and_then_needs_them(project, weak_server):
+def test_default_learns_from_log_probabilities_in_serving_too(project, weak_server, caplog):
     weak_server.logprob = lambda body: -0.7 if "hard" in body["messages"][-1]["content"] else -0.01
     project("run", "weak.logprobs=true", "features.model=quiz:blind")
     signals = project.report["signals"]
@@ -93,8 +92,22 @@ def test_default_learns_from_log_probabilities_and_then_needs_them(project, weak
         return policy.last_decision.score
 
     assert score(-0.7) > score(-0.01) + 0.1
-    assert policy.wrap(lambda messages: "[answer(0)]")(messages) == "[answer(0)]"
-    assert "logprobs=True" in str(policy.last_decision.error)
+    assert "logprobs=True" not in caplog.text
+
+
+def test_a_reply_without_log_probabilities_gets_the_score_that_it_got_in_testing(
+    project, weak_server, caplog
+):
+    """As OpenAI sends none with a tool call."""
+    weak_server.logprob = lambda body: None if "hard" in body["messages"][-1]["content"] else -0.5
+    project("run", "weak.logprobs=true", "features.model=quiz:blind", "split.method=holdout")
+    with (project.out / "tables/steps.csv").open() as file:
+        tested = [row for row in csv.DictReader(file) if "hard" in row["shown"]]
+    policy = EscalationPolicy.load(project.out, strong=print, features=quiz.blind)
+    for row in tested:
+        policy.wrap(lambda messages, tools, row=row: row["weak"])(row["shown"], quiz.TOOLS)
+        assert policy.last_decision.score == pytest.approx(float(row["score"]), abs=1e-6)
+    assert len(tested) > 1 and caplog.text.count("logprobs=True") == 1
 
 
 def test_a_signal_that_cannot_be_had_is_named(project, weak_server):
@@ -102,3 +115,30 @@ def test_a_signal_that_cannot_be_had_is_named(project, weak_server):
     settings = ("weak.logprobs=true", "eval.signals=['entropy']", "tasks.limit=10")
     assert "entropy is left out" in project("run", *settings)
     assert "logprobs" not in read_router(project.out)[1].inputs
+
+
+def test_a_signal_of_your_own_is_on_the_curve_and_pays_for_what_it_reads(project):
+    own = ["quiz:says_hard", "quiz:variety"]
+    output = project("run", f"eval.signals={own}", "weak.output_price=1", "strong.input_price=1")
+    hard, variety = (project.report["signals"][name] for name in own)
+    assert hard["apgr"] == pytest.approx(0.875) and "quiz:says_hard 0.8" in output
+    assert (hard["weak_samples"], variety["weak_samples"]) == (1, 3)
+    assert variety["points"][0]["cost"] > 2 * hard["points"][0]["cost"]
+    assert point(project.report, "quiz:says_hard", 0.2)["success"] == pytest.approx(0.7, abs=0.02)
+    assert "Whether the question says so" in (project.out / "report.html").read_text()
+    drawn = [line.get_label() for line in draw(project.report)["curves"].axes[0].lines]
+    assert set(own) < set(drawn)
+
+
+@pytest.mark.parametrize(
+    ("name", "words", "bought"),
+    [
+        ("entrpy", "Did you mean 'entropy'", 0),
+        ("quiz:absent", "Could not load", 0),
+        ("quiz:features", "The signal quiz:features failed: TypeError", 8),
+        ("builtins:repr", "not a finite number", 8),
+    ],
+)
+def test_a_bad_signal_is_named(project, strong_server, name, words, bought):
+    assert words in project("run", f"eval.signals=['{name}']", "tasks.limit=8", ok=False)
+    assert len(strong_server.requests) == bought

@@ -1,5 +1,7 @@
 import csv
+import time
 from collections import Counter
+from random import Random
 
 import numpy as np
 import pytest
@@ -9,10 +11,8 @@ from fake_server import error, serving
 
 from escalate import calibrate_budget
 from escalate._router.file import read_router
-from escalate.collect._eval.step_scores import by_router
-from escalate.collect._fit.calibration import roll_out, strong_share
+from escalate.collect._fit.calibration import strong_share
 from escalate.collect._job.file import read_job
-from escalate.collect._sampling.episodes import play
 from escalate.collect._stages.run import open_run
 
 JOB = """
@@ -55,13 +55,18 @@ def test_dagger_beats_weak_only_collection_at_the_same_budget(runs):
 
 def test_closed_loop_calibration_lands_nearer_its_budget_than_open_loop(runs):
     project = runs[0]
-    scorer, _ = read_router(project.out)
-    open_loop = calibrate_budget(scorer.router.validation_scores, 0.2)
+    router, _ = read_router(project.out)
+    open_loop = calibrate_budget(router.probes.validation_scores, 0.2)
     with open_run(read_job(str(project.job)), vault.Vault(100), project.out) as run:
-        score_of = by_router(run, scorer)
-        spent = strong_share(roll_out(run, "", run.splits.test, lambda t: score_of(t) > open_loop))
-    closed_loop = point(project.report, "corrected", 0.2)["realized"]
-    assert abs(closed_loop - 0.2) < 0.05 and abs(spent - 0.2) > 0.2
+        player = run.dagger.player
+
+        def spent(tau):
+            def rule(turn):
+                return router.score(player.features(turn)) > tau
+
+            return strong_share([player.attempts(task, rule)[0] for task in run.splits.test])
+
+        assert abs(spent(router.probes.tau(0.2)) - 0.2) < 0.05 and abs(spent(open_loop) - 0.2) > 0.2
 
 
 def test_random_is_rolled_out_at_the_realised_rate(runs):
@@ -91,10 +96,68 @@ def test_running_again_buys_nothing_and_reports_the_same(runs):
 
 
 def test_other_budgets_lie_between_the_calibrated_ones(runs):
-    router = read_router(runs[1].out)[0].router
-    taus = [router.tau(budget) for budget in np.linspace(0, 1, 21)]
-    assert taus == sorted(taus, reverse=True) and taus[-1] == 0
-    assert router.tau(0.2) == point(runs[1].report, "corrected", 0.2)["tau"]
+    probes = read_router(runs[0].out)[0].probes
+    (_, most), (budget, calibrated), _ = probes.thresholds
+    assert budget == 0.2 and most > calibrated > 0
+    assert calibrated == point(runs[0].report, "corrected", 0.2)["tau"]
+    expected = [(most + calibrated) / 2, calibrated, calibrated / 2, 0]
+    assert [probes.tau(budget) for budget in (0.1, 0.2, 0.6, 1)] == pytest.approx(expected)
+
+
+def test_test_episodes_share_one_capped_policy_in_an_order_that_repeats(tmp_path, monkeypatch):
+    """Test tasks have far more traps than those that set tau."""
+    project = Project(tmp_path, JOB.replace("concurrency = 1", "concurrency = 8"))
+    project("collect", "tasks.count=60")
+    tested = {name for (name,) in project.query("SELECT scenario FROM splits WHERE split = 'test'")}
+
+    def start(self, task):
+        walk = vault.Walk(task.id)
+        if task.id in tested:
+            walk.path, walk.effect = ["trap", "room"] * 5, lambda reply: "onward"
+        time.sleep(Random().random() / 200)
+        return walk
+
+    monkeypatch.setattr(vault.Vault, "start", start)
+    project("run", "tasks.count=60", "eval.signals=[]")
+    steps, bought = (project.out / "tables/steps.csv").read_text(), vault.calls["strong"]
+    assert 0.2 < point(project.report, "corrected", 0.2)["realized"] <= 0.2 + 10 / 240
+    assert ",capped" in steps
+    project("eval", "tasks.count=60", "eval.signals=[]")
+    assert ((project.out / "tables/steps.csv").read_text(), vault.calls["strong"]) == (
+        steps,
+        bought,
+    )
+
+
+def test_faults_in_a_test_arm_never_reach_the_curve(tmp_path, monkeypatch):
+    project = Project(
+        tmp_path, JOB.replace("100", "30").replace("[0.2]", "[0.2]\neval.signals = []")
+    )
+    project("collect"), project("fit")
+    tested = [name for (name,) in project.query("SELECT scenario FROM splits WHERE split = 'test'")]
+    down, strong = tested[:4], vault.strong
+
+    def flaky(messages, tools):
+        if messages[-1]["content"].split()[1] in down:
+            raise ConnectionError("reset")
+        return strong(messages, tools)
+
+    monkeypatch.setattr(vault, "strong", flaky)
+    for _ in range(2):
+        assert "cut short 4 test tasks, which would skew" in project("eval", ok=False)
+    assert not (project.out / "report.json").exists()
+    del down[1:]
+    project("eval")
+    report = project.report
+    assert (report["tasks"], report["strong"]) == (len(tested) - 1, 1)
+    assert [(f["task"], f["stage"]) for f in report["failures"]] == [
+        (*down, "left out of every arm")
+    ]
+
+
+def test_a_signal_of_your_own_gets_rollouts_too(small):
+    small("run", "eval.signals=['vault:is_tricky']")
+    assert point(small.report, "vault:is_tricky", 0.2)["success"] == 1
 
 
 def test_collection_resumes_in_the_middle_of_an_episode(small, tmp_path):
@@ -128,12 +191,13 @@ def test_the_default_router_and_baselines_get_rollouts_of_their_own(small):
     report = small.report
     assert list(report["signals"]) == ["default", "corrected", "self_consistency", "random"]
     assert report["signals"]["self_consistency"]["weak_samples"] == 2
-    assert read_router(small.out)[0].router.tau(0.2) == point(report, "default", 0.2)["tau"]
+    assert read_router(small.out)[0].probes.tau(0.2) == point(report, "default", 0.2)["tau"]
     assert 0 < report["weak_cost"] < point(report, "default", 0.2)["cost"] < report["strong_cost"]
     with (small.out / "tables/steps.csv").open() as file:
         steps = list(csv.DictReader(file))
     sent = [step["answered_by"] == "strong" for step in steps]
-    assert sent == [float(step["score"]) > float(step["tau"]) for step in steps]
+    wanted = [step["reason"] != "kept" for step in steps]
+    assert wanted == [float(step["score"]) > float(step["tau"]) for step in steps]
     assert np.mean(sent) == pytest.approx(point(report, "default", 0.2)["realized"])
 
 
@@ -170,9 +234,12 @@ def test_an_episode_that_fails_is_a_listed_failure(small):
 @pytest.mark.parametrize("escalated", [False, True])
 def test_no_sample_acts_twice_when_a_state_repeats(small, monkeypatch, escalated):
     monkeypatch.setattr(vault.Walk, "step", lambda self, reply: "")
-    job = read_job(str(small.job), ["collect.max_steps=5"])
+    job = read_job(str(small.job), {"collect.max_steps": 5})
     with open_run(job, vault.Vault(), small.out) as run:
         task = run.splits.train[0]
-        episodes = [play(run, task, attempt, lambda t: t.step(escalated)) for attempt in range(3)]
-    steps = [step for episode in episodes for step in episode.steps]
+        episodes = [
+            run.dagger.player.play(task, attempt, lambda t: t.move(escalated))
+            for attempt in range(3)
+        ]
+    steps = [step for episode in episodes for step in episode.moves]
     assert len({step.state for step in steps}) == 1 and len({step.sample for step in steps}) == 15

@@ -177,3 +177,6 @@ def test_a_benchmark_s_folder_is_not_collected_into(agent, run, weak_server, str
     with pytest.raises(BadInput, match=r"tasks.env was 'quiz:Quiz'.*new --out"):
         agent([1])
     assert not (run.out / "job.toml").exists()
+    run("fit", "tasks.limit=3")
+    with pytest.raises(BadInput, match=r"another job's.*--out"):
+        agent([1])

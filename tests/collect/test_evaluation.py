@@ -6,8 +6,9 @@ import quiz
 from commands import Project, point
 from safetensors.numpy import load_file
 
-from escalate.collect._eval.statistics import Bootstrap, Ranking, interval
-from escalate.collect._report.words import verdict
+from escalate.collect._eval.statistics import Bootstrap, interval
+from escalate.collect._fit.ranking import Ranking
+from escalate.collect._report.verdict import verdict
 
 METHODS = ["cross-validation", "holdout"]
 
@@ -108,10 +109,49 @@ def test_a_strong_model_that_is_no_better_is_called_so(project, strong_server):
 )
 def test_only_a_clear_win_is_called_one(tasks, gap, lead, words):
     gap, lead = (dict(zip(("low", "high"), ends, strict=True)) for ends in (gap, lead))
-    signals = {"default": {"apgr_over_random": lead, "points": [{"over_random": {"value": 0}}]}}
-    assert words in verdict(
-        {"tasks": tasks, "gap": gap, "over_both": {"low": -0.1}, "signals": signals}
+    served = {"over_random": {"value": 0}, "budget": 0.2, "cost": 0}
+    report = {"tasks": tasks, "gap": gap, "over_both": {"low": -0.1}, "metric": "accuracy"}
+    report |= {"signals": {"default": {"apgr_over_random": lead, "points": [served]}}}
+    assert words in verdict(report | {"budget": 0.2, "strong_cost": 0})
+
+
+def test_routing_that_costs_more_than_the_strong_model_is_not_said_to_help(project):
+    project("run", "weak.input_price=1", "strong.input_price=2")
+    assert project.report["verdict"].startswith("Routing helps")
+    output = project("eval", "weak.input_price=1.9", "strong.input_price=2")
+    assert "help" not in output and "more than the strong model alone" in project.report["verdict"]
+
+
+def test_a_confidently_wrong_strong_model_is_not_said_to_help(project, strong_server, tmp_path):
+    strong_server.reply = lambda body, rng: (
+        quiz.weak_reply(body, rng) if "easy" in body["messages"][-1]["content"] else "[answer(-1)]"
     )
+    output = project(
+        "run", "tasks.env=", f"tasks.path={quiz.write_tasks(tmp_path / 't.jsonl', 40)}"
+    )
+    assert "help" not in output and "agreement with the strong model, not accuracy" in output
+    assert "the router beats random" in project.report["verdict"]
+
+
+def test_a_point_is_the_served_policy_which_holds_its_budget_when_scores_shift(
+    project, monkeypatch
+):
+    project("collect", "split.method=holdout", "tasks.count=200")
+    tested = {n for (n,) in project.query("SELECT scenario FROM splits WHERE split = 'test'")}
+    features = quiz.features
+
+    def shifted(messages, tools, reply):
+        """At a fixed tau, every test task would be escalated."""
+        is_tested = f"q{messages[-1]['content'].split()[1]}" in tested
+        prompt, state = features(messages, tools, reply)
+        return ([0, 2, 0], [0, 2 + state[1], 0]) if is_tested else (prompt, state)
+
+    monkeypatch.setattr(quiz, "other_features", shifted)
+    settings = ("split.method=holdout", "tasks.count=200", "features.model=quiz:other_features")
+    project("run", *settings, "fit.signal=corrected", "eval.signals=[]")
+    assert project.report["reach"] == 1
+    for found in project.report["signals"]["corrected"]["points"]:
+        assert found["realized"] == pytest.approx(found["budget"], abs=0.02)
 
 
 def test_training_tasks_need_no_answers_and_a_checker_that_fails_is_listed(project, monkeypatch):

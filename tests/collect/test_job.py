@@ -3,10 +3,16 @@ from commands import escalate
 from pydantic import BaseModel
 
 from escalate._base.errors import BadInput
+from escalate._features.settings import source_of
 from escalate.collect._job.file import read_job
 from escalate.collect._job.job import IDENTITY, RUNTIME, Job
+from escalate.collect._job.overrides import dotted, from_flags
 
 CLEAN = '[weak]\nmodel = "a/b"\n[strong]\nmodel = "c/d"\n[tasks]\npath = "tasks.jsonl"\n'
+
+
+def job_with(name, flags):
+    return read_job(name, from_flags(flags))
 
 
 def keys_of(model, prefix=""):
@@ -35,7 +41,7 @@ def test_bundled_jobs_are_valid_and_have_the_promised_budgets(name):
 
 
 def test_overrides_are_toml_values_or_text():
-    job = read_job(
+    job = job_with(
         "bfcl",
         ["tasks.limit=12", "weak.url=http://127.0.0.1:9/v1/", 'weak.stop=["a"]', "features.url="],
     )
@@ -45,7 +51,7 @@ def test_overrides_are_toml_values_or_text():
 
 @pytest.mark.parametrize("text", ["1.10", "2024-01-01", "1_000", "true", "7 # a"])
 def test_a_setting_that_holds_text_keeps_it_as_typed(text):
-    job = read_job("bfcl", [f"strong.model={text}", f"tasks.path={text}", 'weak.model="a"'])
+    job = job_with("bfcl", [f"strong.model={text}", f"tasks.path={text}", 'weak.model="a"'])
     assert (job.strong.model, job.tasks.path, job.weak.model) == (text, text, "a")
 
 
@@ -55,7 +61,7 @@ def test_a_name_that_the_system_refuses():
 
 
 def test_a_path_makes_the_quickstart_read_the_user_s_tasks():
-    assert read_job("quickstart", ["tasks.path=mine.jsonl"]).environment == "jsonl"
+    assert job_with("quickstart", ["tasks.path=mine.jsonl"]).environment == "jsonl"
 
 
 @pytest.mark.parametrize(
@@ -124,3 +130,22 @@ def test_a_bad_job_file(tmp_path, content, words):
 def test_a_bad_setting_gets_one_line(tmp_path, setting, words):
     output = escalate("run", "quickstart", "--out", tmp_path, "--set", setting, ok=False)
     assert words in output and "secret" not in output and output.count("\n") == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "flag", "source"),
+    [
+        ("recorded", "features.model=quiz:features", "function"),
+        ("bfcl", "features.model=quiz:features", "function"),
+        ("bfcl", "features.plugin=true", "plugin"),
+    ],
+)
+def test_choosing_a_feature_source_displaces_the_job_s(name, flag, source):
+    job = job_with(name, [flag])
+    assert source_of(job.features, job.weak) == source
+
+
+def test_settings_from_python_keep_their_types():
+    body = {"top_k": 5, "tag": "007", "listed": [{"a": None}], "empty": "true"}
+    job = read_job("bfcl", dotted({"weak": {"extra_body": body, "stop": ["\n", "é"]}}))
+    assert job.weak.extra_body.items() >= body.items() and job.weak.stop == ["\n", "é"]

@@ -31,7 +31,7 @@ def recorded(tmp_path):
     def run(rows, *settings, ok=True):
         file = tmp_path / "replies.jsonl"
         file.write_text("".join(json.dumps(row) + "\n" for row in rows))
-        quick = ("features.model=quiz:features", "features.window=", "fit.penalties=[0.01]")
+        quick = ("features.model=quiz:features", "fit.penalties=[0.01]")
         return project("run", f"tasks.path={file}", *quick, *settings, ok=ok)
 
     run.project = project
@@ -126,7 +126,7 @@ def test_the_gpt_oss_pair_is_reported_as_no_gain(test_data, tmp_path):
     project = Project(tmp_path, "")
     project.job = "recorded"
     file = test_data / "recorded/bfcl_live_gptoss20b_gptoss120b.jsonl.gz"
-    quick = ("features.model=quiz:blind", "features.window=", "fit.penalties=[0.1]")
+    quick = ("features.model=quiz:blind", "fit.penalties=[0.1]")
     output = project("run", f"tasks.path={file}", *quick, "split.method=cross-validation")
     assert "Routing does not help this pair" in output and "strong model is no better" in output
     report = project.report

@@ -37,9 +37,9 @@ def test_a_store_still_resumes_with_its_job_and_buys_no_label_again(tmp_path):
 
 
 def test_collected_traffic_and_its_router_open_without_their_server(tmp_path):
-    scorer, header = read_router(TRAFFIC)
+    router, header = read_router(TRAFFIC)
     assert (header.spec.source, header.spec.layer) == ("plugin", "last")
-    assert scorer.inputs == ("prompt", "reply", "text", "logprobs")
+    assert router.inputs == ("prompt", "reply", "text", "logprobs")
     folder = shutil.copytree(TRAFFIC, tmp_path / "run")
     escalate("eval", "--out", folder)  # It refuses a router that is not of these very labels.
     assert json.loads((folder / "report.json").read_text())["labels"]["states"] == 10

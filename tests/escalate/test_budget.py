@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from escalate import EscalationPolicy
 from escalate._policy.budget import Pacer
+from escalate._policy.drift import Drift
 
 CALIBRATION = np.linspace(0, 0.6, 601)
 STEPS = st.one_of(st.floats(-1, 1), st.just(1.0), st.sampled_from(["unscored", "weak down"]))
@@ -18,7 +19,7 @@ def pacer_for(budget, **options):
 
 
 def calls(pacer, scores):
-    return np.array([pacer.judge(score)[0] == "escalated" for score in scores])
+    return np.array([pacer.decide(score).reason == "escalated" for score in scores])
 
 
 def most_over_budget(strong, budget):
@@ -42,7 +43,7 @@ def test_no_run_of_steps_passes_the_cap(budget, burst, adapt, runs):
         elif step == "weak down":
             strong += [True] * pacer.take_unscored()
         else:
-            strong.append(pacer.judge(step)[0] == "escalated")
+            strong.append(pacer.decide(step).reason == "escalated")
     assert most_over_budget(strong, budget) <= burst + 1e-9
     assert budget or not any(strong)
 
@@ -71,12 +72,12 @@ def test_threads_share_one_cap():
 
 
 def test_drift_is_warned_of_once(caplog):
-    pacer, scores = pacer_for(0.2), np.random.default_rng(0).uniform(0, 0.6, 3000)
-    calls(pacer, scores)
+    drift, scores = Drift(CALIBRATION), np.random.default_rng(0).uniform(0, 0.6, 3000)
+    list(map(drift.note, scores))
     assert not caplog.records
-    calls(pacer, scores + 0.2)
+    list(map(drift.note, scores + 0.2))
     assert len(caplog.records) == 1 and "drifted" in caplog.text
-    assert pacer.drift == pytest.approx(1 / 3, abs=0.06)
+    assert drift.distance == pytest.approx(1 / 3, abs=0.06)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from quiz import TOOLS, question, weak_reply
 
 from escalate import parse_action
 from escalate._base.errors import BadInput, GaveUp, RequestFailed, Unavailable
-from escalate._chat.completion import as_completion
+from escalate._chat.completion import read_completion
 from escalate._chat.messages import Prompt
 from escalate._models.opening import open_model
 from escalate._models.settings import ModelSettings
@@ -106,7 +106,7 @@ def test_a_key_goes_only_where_it_is_meant_to_and_is_never_shown(weak_server, mo
     weak_server.fault = lambda body: error(401, "Incorrect key: secret-key")
     with pytest.raises(Unavailable, match="MY_KEY") as raised:
         model_at(weak_server, api_key_env="MY_KEY").sample(PROMPT, 1, 1)
-    assert weak_server.keys == ["Bearer none", "Bearer secret-key"]
+    assert weak_server.keys == [None, "Bearer secret-key"]
     assert "secret-key" not in str(raised.value)
     with pytest.raises(BadInput, match="not set"):
         model_at(weak_server, api_key_env="NO_SUCH_KEY")
@@ -127,6 +127,6 @@ def test_real_vllm_replies(test_data, name, cut_off, calls):
     captures = read_jsonl_gz(test_data / "vllm/captures.jsonl.gz")
     [capture] = [capture for capture in captures if capture["name"] == name]
     request = capture["request"]
-    reply = as_completion(capture["response"], PROMPT, request["max_tokens"]).replies[0]
+    reply = read_completion(capture["response"], request).replies[0]
     action = parse_action(reply.message, request.get("tools"))
     assert (reply.cut_off, len(action.calls) if action.valid else None) == (cut_off, calls)

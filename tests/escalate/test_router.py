@@ -106,8 +106,8 @@ def test_a_newer_damaged_or_missing_router_file_is_named(project):
     file = project.out / "router.safetensors"
     with safe_open(file, "numpy") as opened:
         metadata = opened.metadata()
-    assert metadata["format_version"] == "1"
-    save_file(load_file(file), project.out / "newer", metadata | {"format_version": "3"})
+    assert metadata["format_version"] == "3"
+    save_file(load_file(file), project.out / "newer", metadata | {"format_version": "4"})
     (project.out / "cut").write_bytes(file.read_bytes()[:-9])
     for name, words in ("newer", "Upgrade"), ("cut", "damaged"), ("absent", "no router"):
         with pytest.raises(BadInput, match=words):

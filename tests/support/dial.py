@@ -7,8 +7,8 @@ import numpy as np
 from escalate import DisagreementRouter, ProbabilityProbe
 from escalate._chat.messages import text_of
 from escalate._features.backend import FeatureSpec
-from escalate._router.file import FILE_NAME, RouterHeader, router_bytes
-from escalate._router.scorer import Scorer
+from escalate._router.file import ROUTER_FILE, RouterHeader, router_bytes
+from escalate._router.router import Router
 
 LOW, HIGH = 0.1, 0.95
 
@@ -22,7 +22,7 @@ def features(messages, tools, reply):
     return [0.0], [math.log(score / (1 - score))]
 
 
-def write_router(folder, logprobs=False):
+def write_router(folder, logprobs=False, weak=(), strong=None):
     """Calibration's scores are uniform, so tau is 1 - budget."""
     inputs = ("reply", "logprobs") if logprobs else ()
     weights = np.eye(8 if logprobs else 1)[0]
@@ -31,11 +31,12 @@ def write_router(folder, logprobs=False):
         spec=FeatureSpec("function", "dial:features", pooling=""),
         features={"model": "dial:features"},
         inputs=inputs,
-        weak={"model": "small"},
+        weak={"model": "small", "logprobs": logprobs, **dict(weak)},
+        strong=strong and {"model": "large", **strong},
         weak_names=[],
         budget=0.2,
         fitted_on="nothing",
     )
-    scorer = Scorer(DisagreementRouter(*probes, np.linspace(0, 1, 1001)), inputs)
-    (folder / FILE_NAME).write_bytes(router_bytes(scorer, header))
+    router = Router(DisagreementRouter(*probes, np.linspace(0, 1, 1001)), inputs)
+    (folder / ROUTER_FILE).write_bytes(router_bytes(router, header))
     return folder

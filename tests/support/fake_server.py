@@ -6,6 +6,9 @@ import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from random import Random
+from urllib.parse import urljoin, urlsplit
+
+import httpx2
 
 HANG, CUT, CUT_EARLY, STALL = "hang", "cut", "cut before any text", "stall in a stream"
 
@@ -39,7 +42,7 @@ class FakeServer(ThreadingHTTPServer):
     daemon_threads = True
     request_queue_size = 1024
 
-    def __init__(self, model, reply, owned_by="vllm", max_n=None, delay=0.0, port=0):
+    def __init__(self, model, reply, owned_by="vllm", max_n=None, delay=0.0, port=0, tls=None):
         super().__init__(("127.0.0.1", port), _Handler)
         self.model, self.reply, self.owned_by = model, reply, owned_by
         self.max_n, self.delay = max_n, delay
@@ -48,7 +51,9 @@ class FakeServer(ThreadingHTTPServer):
         self.requests, self.keys, self.tokens = [], [], 0
         self.lock, self.left = threading.Lock(), threading.Event()
         self.also_lists = []
-        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        self.url = f"http{'s' * bool(tls)}://127.0.0.1:{self.server_port}/v1"
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
 
     def complete(self, body):
         count = min(body.get("n", 1), self.max_n or 10**6)
@@ -76,7 +81,7 @@ class FakeServer(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        if self.path != "/v1/models":
+        if urlsplit(self.path).path != "/v1/models":
             return self._send(404, {"detail": "Not Found"}, {})
         names = [self.server.model, *self.server.also_lists]
         cards = [{"id": name, "owned_by": self.server.owned_by} for name in names]
@@ -84,7 +89,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        if self.path != "/v1/chat/completions":
+        if urlsplit(self.path).path != "/v1/chat/completions":
             return self._send(404, {"detail": "Not Found"}, {})
         self.server.requests.append(body)
         self.server.keys.append(self.headers["Authorization"])
@@ -134,3 +139,27 @@ def serving(*args, **kwargs):
             yield server
         finally:
             server.shutdown()
+
+
+class _Relay(_Handler):
+    def do_GET(self):
+        self._pass_on(None)
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if self.path.endswith("/chat/completions"):
+            self.server.requests.append(body)
+        self._pass_on(body)
+
+    def _pass_on(self, body):
+        url = urljoin(self.server.model, self.path)
+        response = httpx2.request(self.command, url, json=body, timeout=600)
+        self._send(response.status_code, response.content, {})
+
+
+@contextmanager
+def relaying(url):
+    """Stands before a real server, and notes the chat requests on their way to it."""
+    with serving(url, None) as server:
+        server.RequestHandlerClass = _Relay
+        yield server

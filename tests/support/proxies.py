@@ -68,7 +68,7 @@ class Proxy:
 def proxy_for(folder, weak, strong, *flags, **variables):
     port = free_port()
     command = [sys.executable, "-m", "escalate", "serve", folder, "--port", port, *flags]
-    command += ["--weak", weak, "--strong", strong]
+    command += ["--weak", weak, "--strong", strong] if weak else []
     variables = os.environ | {"PYTHONPATH": str(Path(__file__).parent)} | variables
     with TemporaryFile() as log:
         process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, env=variables)

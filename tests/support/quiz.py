@@ -62,6 +62,15 @@ def blind(messages, tools, reply):
     return [0.0], [0.0]
 
 
+def says_hard(step):
+    """Whether the question says so."""
+    return 5 * step.prompt.messages[-1]["content"].startswith("hard")
+
+
+def variety(step):
+    return len({message["content"] for message in step.samples})
+
+
 def same_tool(a, b):
     return a.calls[0].name == b.calls[0].name
 

@@ -87,3 +87,7 @@ def features(messages, tools, reply):
 
 def always(score, phase):
     return 1.0
+
+
+def is_tricky(step):
+    return step.prompt.messages[-1]["content"].startswith(("door", "trap"))

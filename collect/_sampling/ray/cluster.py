@@ -14,12 +14,13 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from escalate._base.errors import Unavailable
-from escalate._router.scorer import Scorer
+from escalate._router.router import Router
 from escalate._tasks.environment import Loader, Task
+from escalate.collect._job.job import Job
 from escalate.collect._sampling.episodes import Played
 from escalate.collect._sampling.ray.keeper import Keeper, result_of
 from escalate.collect._sampling.ray.worker import Worker
-from escalate.collect._stages.run import Run
+from escalate.collect._sampling.sampler import Sampler
 
 RETRIES = 5
 """How often an episode may lose its worker."""
@@ -29,21 +30,21 @@ _POLL_SECONDS = 0.5
 class Cluster:
     """Connects when the first episode is played, so a finished run needs no cluster."""
 
-    def __init__(self, run: Run, load: Loader) -> None:
-        self._run, self._load = run, load
+    def __init__(self, job: Job, folder: Path, sampler: Sampler, load: Loader) -> None:
+        self._job, self._folder, self._sampler, self._load = job, folder, sampler, load
         self._keeper: Any = None
         self._places: SimpleQueue[Any] = SimpleQueue()
         """A worker for each episode that it has room for."""
         self._starting = threading.Lock()
         self._failure: Unavailable | None = None
 
-    def play(self, phase: int, task: Task, scorer: Scorer | None) -> Played:
+    def play(self, phase: int, task: Task, router: Router | None) -> Played:
         self._start()
         worker = self._places.get()
         try:
-            call = worker.play.remote(phase, task, scorer)
+            call = worker.play.remote(phase, task, router)
             while not ray.wait([call], timeout=_POLL_SECONDS)[0]:
-                if self._run.sampler.stop.is_set():
+                if self._sampler.stop.is_set():
                     worker.stop.remote()
                     break
             played: Played = result_of(call)
@@ -60,16 +61,16 @@ class Cluster:
             ray.shutdown()
 
     def _count_tokens(self) -> None:
-        self._run.sampler.cap.spent = result_of(self._keeper.spent.remote())
+        self._sampler.cap.spent = result_of(self._keeper.spent.remote())
 
     def _start(self) -> None:
         with self._starting:
             if not (self._keeper or self._failure):
                 try:
-                    ray.init(self._run.job.collect.ray, logging_level=logging.ERROR)
+                    ray.init(self._job.collect.ray, logging_level=logging.ERROR)
                 except (ConnectionError, ValueError) as error:
                     self._failure = Unavailable(
-                        f"Cannot reach the Ray cluster {self._run.job.collect.ray!r}: {error} "
+                        f"Cannot reach the Ray cluster {self._job.collect.ray!r}: {error} "
                         "Start one with `ray start --head`, or leave collect.ray out."
                     )
                 else:
@@ -78,7 +79,7 @@ class Cluster:
                 raise self._failure
 
     def _start_actors(self) -> None:
-        run, settings = self._run, self._run.job.collect
+        settings = self._job.collect
         count = settings.ray_workers or sum(node["Alive"] for node in ray.nodes())
         each = math.ceil(settings.concurrency / count)
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
@@ -89,7 +90,7 @@ class Cluster:
         self._keeper = (
             keepers(Keeper)
             .options(name=name)
-            .remote(run.folder.resolve(), settings.max_strong_tokens, run.sampler.cap.spent)
+            .remote(self._folder.resolve(), settings.max_strong_tokens, self._sampler.cap.spent)
         )
         # Episodes wait for endpoints, so a worker claims no core, and any machine can take it over.
         workers: Any = ray.remote(
@@ -99,7 +100,7 @@ class Cluster:
             max_task_retries=RETRIES,
             scheduling_strategy="SPREAD",
         )
-        job, paths = run.job, [str(Path(path).resolve()) for path in sys.path]
+        job, paths = self._job, [str(Path(path).resolve()) for path in sys.path]
         if job.tasks.path:
             tasks = job.tasks.model_copy(update={"path": str(Path(job.tasks.path).resolve())})
             job = job.model_copy(update={"tasks": tasks})

@@ -69,13 +69,13 @@ def test_the_async_client_outlives_an_event_loop(connect):
 
 
 def test_headers_say_who_answered_and_unknown_fields_pass(connect, weak, strong):
-    create = connect(strong_omit=["top_k"]).chat.completions.with_raw_response.create
-    headers = create(model="x", messages=say(HIGH), extra_body={"top_k": 3, "new": [1]}).headers
+    create = connect(strong_omit=["old"]).chat.completions.with_raw_response.create
+    headers = create(model="x", messages=say(HIGH), extra_body={"old": 3, "new": [1]}).headers
     told = [headers[f"x-escalate-{name}"] for name in ("answered-by", "reason", "score", "tau")]
     assert told[:2] == ["strong", "escalated"]
     assert [*map(float, told[2:])] == pytest.approx([HIGH, 0.8])
-    assert (weak.requests[0]["new"], weak.requests[0]["top_k"]) == ([1], 3)
-    assert strong.requests[0]["new"] == [1] and "top_k" not in strong.requests[0]
+    assert (weak.requests[0]["new"], weak.requests[0]["old"]) == ([1], 3)
+    assert strong.requests[0]["new"] == [1] and "old" not in strong.requests[0]
 
 
 @pytest.mark.parametrize("score", [LOW, HIGH])

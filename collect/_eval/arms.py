@@ -1,0 +1,168 @@
+"""The test episodes of multi-step tasks, under each routing rule."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from escalate._base.arrays import Floats
+from escalate._base.errors import BadInput
+from escalate._policy.budget import Pacer
+from escalate._tasks.environment import Task
+from escalate.collect._eval.comparison import Measured, Trial
+from escalate.collect._eval.costs import Costs
+from escalate.collect._eval.results import CurvePoint, RoutedEpisode, RoutedStep
+from escalate.collect._eval.signals import Tested
+from escalate.collect._eval.statistics import Bootstrap, Curve
+from escalate.collect._eval.turnstile import Turnstile
+from escalate.collect._sampling.episodes import Failure, Played, Player, Turn
+from escalate.collect._store.splits import scenario_of
+
+Scoring = Callable[[Turn], float]
+
+
+@dataclass(frozen=True)
+class _Arm:
+    """The test episodes of one routing rule. An episode that failed is no success."""
+
+    success: Floats
+    strong_steps: Floats
+    steps: Floats
+    cost: float
+
+    def share(self, weights: Floats) -> float:
+        return float(self.strong_steps @ weights) / max(float(self.steps @ weights), 1)
+
+    @property
+    def realized(self) -> float:
+        return self.share(np.ones(len(self.steps)))
+
+
+class Arms:
+    """Each rule gets test episodes of its own."""
+
+    def __init__(
+        self,
+        player: Player,
+        tasks: list[Task],
+        costs_at: Callable[[list[str]], Costs],
+        exports: Path,
+    ) -> None:
+        self._player, self._tasks, self._costs_at, self._exports = player, tasks, costs_at, exports
+        attempts = range(player.job.eval.rollouts)
+        scenarios = [scenario_of(task) for task in tasks for _ in attempts]
+        self.bootstrap = Bootstrap(scenarios, player.job.seed)
+        self.failures: list[Failure] = []
+        self.cut_short: dict[str, Failure] = {}
+        """Those of the failures that were a server's fault, by task."""
+        self.routed: dict[tuple[str, float], list[RoutedEpisode]] = {}
+        self.weak, self.strong = self._by_chance("weak", 0), self._by_chance("strong", 1)
+
+    def measure(
+        self, signal: Tested, score_of: Scoring, pacers: Sequence[Pacer]
+    ) -> tuple[Measured, Measured]:
+        """The signal under each policy, and random at each share that it realised."""
+        arms, randoms, trials, random_trials = [], [], [], []
+        for pacer in pacers:
+            name, tau = f"{signal.name}-{pacer.budget:g}", pacer.tau
+            episodes, self.routed[signal.name, pacer.budget] = self._serve(name, score_of, pacer)
+            arms.append(arm := self._arm(episodes, signal.weak_samples))
+            randoms.append(random := self._by_chance(f"random-beside-{name}", arm.realized))
+            trials.append(self._trial(pacer.budget, tau, arm, random))
+            random_trials.append(self._trial(pacer.budget, None, random, None))
+        chance = self._curve(randoms)
+        return (
+            Measured(self._curve(arms), chance, trials, self._line(arms), signal.weak_samples),
+            Measured(chance, chance, random_trials, self._line(randoms), 0),
+        )
+
+    def _by_chance(self, name: str, chance: float) -> _Arm:
+        play = partial(self._player.attempts, escalates=lambda turn: turn.luck < chance)
+        return self._arm(self._play(name, play), 0)
+
+    def _serve(
+        self, name: str, score_of: Scoring, pacer: Pacer
+    ) -> tuple[list[Played], list[RoutedEpisode]]:
+        """All the episodes share one policy, as they would behind one proxy."""
+        player, numbers = self._player, {task: n for n, task in enumerate(self._tasks)}
+        turnstile = Turnstile(len(numbers), player.job.collect.concurrency, player.sampler.pause)
+        steps: defaultdict[tuple[Task, int], list[RoutedStep]] = defaultdict(list)
+
+        def escalates(task: Task, turn: Turn) -> bool:
+            score = score_of(turn)
+            with turnstile.turn(numbers[task]):
+                decision = pacer.decide(score)
+            step = RoutedStep(turn.state.key, turn.sample, turn.strong_sample, decision)
+            steps[task, turn.attempt].append(step)
+            return decision.answered_by == "strong"
+
+        def play(task: Task) -> list[Played]:
+            episodes = player.attempts(task, partial(escalates, task))
+            turnstile.leave(numbers[task])
+            return episodes
+
+        played = self._play(name, play, turnstile.lanes)
+        return played, [
+            RoutedEpisode(e.task.id, _succeeded(e), steps[e.task, e.attempt], e.failure)
+            for e in played
+        ]
+
+    def _play(
+        self, name: str, play: Callable[[Task], list[Played]], threads: int | None = None
+    ) -> list[Played]:
+        episodes = self._player.play_all(f"Testing {name}", self._tasks, play, threads=threads)
+        if any(episode.outcome is None and not episode.failure for episode in episodes):
+            raise BadInput(
+                "The router is fitted, but this environment gives no outcome, so it has no curve."
+            )
+        for episode in episodes:
+            if error := episode.failure:
+                self.failures.append(Failure(episode.task.id, name, error))
+                if episode.was_cut_short:
+                    self.cut_short[episode.task.id] = self.failures[-1]
+        firsts = {e.task.id: e.replies for e in episodes if e.attempt == 0}
+        self._player.environment.export(self._exports / name.replace(":", "."), firsts)
+        return episodes
+
+    def _arm(self, episodes: list[Played], weak_samples: int) -> _Arm:
+        moves = [move for episode in episodes for move in episode.moves]
+        costs = self._costs_at([move.state for move in moves])
+        sent = [move.side == "strong" for move in moves]
+        return _Arm(
+            np.array([_succeeded(episode) for episode in episodes], dtype=np.float64),
+            np.array([sum(move.side == "strong" for move in e.moves) for e in episodes]),
+            np.array([len(episode.moves) for episode in episodes]),
+            np.where(sent, costs.escalated(weak_samples), costs.kept(weak_samples)).sum()
+            / len(episodes),
+        )
+
+    def _trial(self, budget: float, tau: float | None, arm: _Arm, random: _Arm | None) -> Trial:
+        total, mean = self.bootstrap.total, self.bootstrap.mean
+        share = total(arm.strong_steps) / np.maximum(total(arm.steps), 1)
+        by_chance = mean(random.success) if random else None
+        return Trial(budget, tau, share, mean(arm.success), arm.cost, by_chance)
+
+    def _curve(self, arms: list[_Arm]) -> Curve:
+        """Straight lines through the arms, from all weak to all strong."""
+        successes = np.array([arm.success for arm in (self.weak, *arms, self.strong)])
+
+        def corners(weights: Floats) -> tuple[Floats, Floats]:
+            shares = np.array([0, *(arm.share(weights) for arm in arms), 1])
+            order = np.argsort(shares, kind="stable")
+            return shares[order], successes[order] @ weights / weights.sum()
+
+        return self.bootstrap.curve(corners)
+
+    def _line(self, arms: list[_Arm]) -> list[CurvePoint]:
+        rate, mean = self.bootstrap.rate, self.bootstrap.mean
+        return [
+            CurvePoint(arm.realized, *rate(mean(arm.success)), arm.cost)
+            for arm in sorted([self.weak, *arms, self.strong], key=lambda arm: arm.realized)
+        ]
+
+
+def _succeeded(episode: Played) -> bool:
+    return bool(episode.outcome and episode.outcome.success)

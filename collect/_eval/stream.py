@@ -1,0 +1,38 @@
+"""Serves stored single-turn replies to the real policy, with its online tau and its cap."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from random import Random
+
+from escalate._base.arrays import Floats
+from escalate._policy.budget import WINDOW, Pacer
+from escalate._policy.decision import Decision
+from escalate._router.method import calibrate_budget
+from escalate._router.probes import NEVER
+from escalate.collect._eval.held_out import Fold
+
+
+def serve_fold(
+    fold: Fold, signal: str, budget: float, scenarios: Sequence[str], seed: int
+) -> Iterator[tuple[int, int, Decision]]:
+    """The policy's decision for each test state and sample, by their places in the fold.
+
+    Conversations come one after another, in shuffled rounds that each take the next sample. A
+    small fold goes round again, so that the burst that a policy starts with flatters nothing.
+    """
+    scores, validation = fold.test.scores[signal], fold.validation.scores[signal].ravel()
+    pacer = Pacer.as_served(budget, first_tau(validation, budget), validation)
+    conversations = defaultdict(list)
+    for place, row in enumerate(fold.test.rows):
+        conversations[scenarios[row]].append(place)
+    order, luck = list(conversations.values()), Random(seed)
+    for sample in [*range(scores.shape[1])] * math.ceil(WINDOW / scores.size):
+        luck.shuffle(order)
+        own = scores[:, sample].tolist()
+        for places in order:
+            yield from ((place, sample, pacer.decide(own[place])) for place in places)
+
+
+def first_tau(validation: Floats, budget: float) -> float:
+    return calibrate_budget(validation, budget) if budget else NEVER

@@ -1,0 +1,84 @@
+"""What a signal is shown: a stored weak sample, or the step of a running episode."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from escalate._chat.completion import Reply
+from escalate._chat.messages import Message, Prompt
+from escalate._features.parts import Parts
+from escalate.collect._sampling.episodes import Player, Turn
+from escalate.collect._sampling.labels import Labeller
+
+_FIRST_COMPANION = 2**20
+"""Samples from here on are only ever clustered. Those that act have lower numbers."""
+
+
+@dataclass
+class StoredStep:
+    """One of a labelled state's weak samples, as a `WeakStep`."""
+
+    stored: Callable[[], tuple[Prompt, list[Message]]]
+    sample: int
+    features: Parts
+    sizes: Sequence[int]
+    drawn: int = 1
+
+    @property
+    def prompt(self) -> Prompt:
+        return self.stored()[0]
+
+    @property
+    def reply(self) -> Message:
+        return self.stored()[1][self.sample]
+
+    @property
+    def samples(self) -> Sequence[Message]:
+        return self._with_own_first(self.stored()[1])
+
+    @property
+    def cluster_sizes(self) -> Sequence[int]:
+        return self._with_own_first(self.sizes)
+
+    def _with_own_first(self, values: Sequence[Any]) -> list[Any]:
+        self.drawn = len(values)
+        return [*values[self.sample :], *values[: self.sample]]
+
+
+@dataclass
+class LiveStep:
+    """The step that an episode is about to take, as a `WeakStep`. It buys only what is read."""
+
+    turn: Turn
+    player: Player
+    labeller: Labeller
+    drawn: int = 1
+
+    @property
+    def prompt(self) -> Prompt:
+        return self.turn.state.shown
+
+    @property
+    def reply(self) -> Message:
+        return self.player.sampler.replies(self.turn.state, "weak", [self.turn.sample])[0].message
+
+    @cached_property
+    def features(self) -> Parts:
+        return self.player.features(self.turn)
+
+    @property
+    def samples(self) -> Sequence[Message]:
+        return [reply.message for reply in self._replies]
+
+    @cached_property
+    def cluster_sizes(self) -> Sequence[int]:
+        return self.labeller.cluster_sizes_now(self.turn.state, self.turn.episode, self._replies)
+
+    @cached_property
+    def _replies(self) -> list[Reply]:
+        """The sample that would act, and K - 1 others that no other turn uses."""
+        self.drawn = self.player.job.weak.samples
+        first = _FIRST_COMPANION + self.turn.sample * (self.drawn - 1)
+        samples = [self.turn.sample, *range(first, first + self.drawn - 1)]
+        return self.player.sampler.replies(self.turn.state, "weak", samples)

@@ -1,0 +1,43 @@
+"""Figures and their intervals, as text."""
+
+from typing import Any
+
+Report = dict[str, Any]
+
+
+def area(signal: Report) -> str:
+    ends = {"low": signal["apgr_low"], "high": signal["apgr_high"]}
+    return _with_interval({"value": signal["apgr"]} | ends, ".2f")
+
+
+def lead(estimate: Report | None) -> str:
+    return _with_interval(estimate, "+z.2f")
+
+
+def share(estimate: Report | None) -> str:
+    return _with_interval(estimate, ".0%")
+
+
+def points(estimate: Report | None) -> str:
+    """A difference of two rates, in percentage points."""
+    scaled = estimate and {key: 100 * value for key, value in estimate.items()}
+    return _with_interval(scaled, "+z.1f", " points")
+
+
+def money(cost_of_one_task: float) -> str:
+    """The cost of 1,000 tasks."""
+    cost = 1000 * cost_of_one_task
+    return f"{cost:,.2f}" if cost >= 0.1 else f"{cost:.2g}"
+
+
+def _with_interval(estimate: Report | None, style: str, unit: str = "") -> str:
+    if estimate is None:
+        return ""
+    if estimate["value"] is None:
+        return "undefined"
+    value = format(estimate["value"], style) + unit
+    if estimate["low"] is None:
+        return f"{value} (unbounded)"
+    if estimate["high"] - estimate["low"] < 1e-9:
+        return value
+    return f"{value} ({estimate['low']:{style}} to {estimate['high']:{style}})"

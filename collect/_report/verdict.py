@@ -1,0 +1,92 @@
+"""The headline. It calls only a clear win one, and agreement only agreement."""
+
+from typing import Literal
+
+from escalate.collect._report.numbers import Report, points
+
+MIN_TASKS = 30
+"""With fewer, bootstrap intervals are too narrow to call a winner by."""
+SMALL_GAP = 0.03
+"""A lead of less than this is not worth a second model."""
+
+Finding = Literal[
+    "beats both",
+    "barely beats both",
+    "no gap",
+    "unsure gap",
+    "beats random",
+    "no budget gains",
+    "loses to random",
+    "like random",
+]
+_WINS = ("beats both", "beats random")
+_WITH_ANSWERS: dict[Finding, str] = {
+    "beats both": "helps this pair: the strong model is no better alone, but routing beats both",
+    "barely beats both": "does not help this pair much: the strong model is no better than the "
+    "weak one, and routing gains only {lead} over the better",
+    "no gap": "does not help this pair: the strong model is no better than the weak one",
+    "unsure gap": "is not shown to help this pair: the strong model is not measurably better",
+    "beats random": "helps this pair: the router beats random escalation",
+    "no budget gains": "is not shown to help this pair: no tested budget beats random",
+    "loses to random": "does not help this pair: the router does worse than random escalation",
+    "like random": "is not shown to help this pair: the router is not measurably better than "
+    "random",
+}
+_WITHOUT_ANSWERS: dict[Finding, str] = {
+    "beats both": "the router matches it more often than either model does alone",
+    "barely beats both": "the weak model matches it about as often as it matches itself",
+    "no gap": "the weak model matches it about as often as it matches itself",
+    "unsure gap": "the weak model does not measurably differ from it more than it does from itself",
+    "beats random": "the router beats random escalation",
+    "no budget gains": "no tested budget beats random escalation",
+    "loses to random": "the router does worse than random escalation",
+    "like random": "the router is not measurably better than random escalation",
+}
+
+
+def verdict(report: Report) -> str:
+    is_agreement = report["metric"] == "agreement"
+    if report["tasks"] < MIN_TASKS:
+        asked = "raises agreement with the strong model" if is_agreement else "helps"
+        return f"There are too few test tasks ({report['tasks']}) to say whether routing {asked}."
+    finding, overspent = _finding(report), _overspent(report)
+    if is_agreement:
+        found = f"By agreement with the strong model, not accuracy: {_WITHOUT_ANSWERS[finding]}."
+        return f"{found} Routing {overspent}." if overspent else found
+    if overspent and finding in _WINS:
+        return f"Routing does not pay for this pair: the router {finding}, but {overspent}."
+    lead = points(report["over_both"]) if finding == "barely beats both" else ""
+    return f"Routing {_WITH_ANSWERS[finding]}.".format(lead=lead)
+
+
+def has_gap(report: Report) -> bool:
+    bounded = report["signals"]["default"]["apgr_over_random"]["low"] is not None
+    return report["tasks"] >= MIN_TASKS and bounded and bool(report["gap"]["low"] > 0)
+
+
+def served_point(report: Report) -> Report:
+    """The saved router's, at the job's budget."""
+    signal: dict[str, list[Report]] = report["signals"]["default"]
+    return next(point for point in signal["points"] if point["budget"] == report["budget"])
+
+
+def _finding(report: Report) -> Finding:
+    gap, signal = report["gap"], report["signals"]["default"]
+    if gap["low"] <= 0 and report["over_both"]["low"] > 0:
+        return "barely beats both" if report["over_both"]["value"] < SMALL_GAP else "beats both"
+    if gap["low"] <= 0 and gap["high"] < SMALL_GAP:
+        return "no gap"
+    if not has_gap(report):
+        return "unsure gap"
+    if signal["apgr_over_random"]["low"] > 0:
+        gains = any(point["over_random"]["value"] > 0 for point in signal["points"])
+        return "beats random" if gains else "no budget gains"
+    return "loses to random" if signal["apgr_over_random"]["high"] < 0 else "like random"
+
+
+def _overspent(report: Report) -> str | None:
+    cost, strong = served_point(report)["cost"], report["strong_cost"]
+    if not strong or cost <= strong:
+        return None
+    more = f"{cost / strong - 1:.0%} more"
+    return f"costs {more} than the strong model alone at a budget of {report['budget']:.0%}"

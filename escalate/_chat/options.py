@@ -1,0 +1,41 @@
+"""The fields of a request beside its messages and tools."""
+
+import re
+from collections.abc import Mapping
+
+from escalate._chat.messages import Body, plain
+
+SHAPING = ("tool_choice", "parallel_tool_calls", "response_format", "stop")
+"""Those that say what kind of reply is wanted."""
+LIMITS = ("max_completion_tokens", "max_tokens")
+_STRUCTURE = ("model", "messages", "tools", "stream", "stream_options")
+_SAMPLING = ("temperature", "top_p", "reasoning_effort", "chat_template_kwargs")
+_INCIDENTAL = re.compile(
+    r"n|seed|(?:top_)?logprobs|hidden_states|return_token_ids|user|metadata|store|cache_salt"
+    r"|safety_identifier|.*(?:key|secret|password|auth|header).*|(?:.*_)?token",
+    re.IGNORECASE,
+)
+
+
+def options_in(request: Mapping[str, object]) -> Body | None:
+    return {k: v for k, v in request.items() if v is not None and k not in _STRUCTURE} or None
+
+
+def options_among(arguments: Mapping[str, object]) -> Body | None:
+    """Those of a function's arguments that have a request field's name, and its `extra_body`."""
+    extra = plain(arguments.get("extra_body"))
+    named = {name: plain(arguments.get(name)) for name in (*SHAPING, *LIMITS, *_SAMPLING)}
+    given = named | (extra if isinstance(extra, dict) else {})
+    kinds = (str, int, float, list, dict)  # The SDK marks an absent argument with an object.
+    return options_in({name: value for name, value in given.items() if isinstance(value, kinds)})
+
+
+def worth_storing(options: Body | None) -> Body | None:
+    """Without what bears on no reply, or may be private."""
+    return {k: v for k, v in (options or {}).items() if not _INCIDENTAL.fullmatch(k)} or None
+
+
+def limit_in(request: Mapping[str, object]) -> int | None:
+    """The most tokens that it allows one reply."""
+    limits = (request.get(name) for name in LIMITS)
+    return max((limit for limit in limits if isinstance(limit, int)), default=None)

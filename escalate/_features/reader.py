@@ -1,0 +1,50 @@
+"""The features of a step that is being served."""
+
+from dataclasses import replace
+
+from escalate._base.breaker import Breaker
+from escalate._base.console import log
+from escalate._base.errors import GaveUp, Unavailable
+from escalate._chat.completion import Completion, Features
+from escalate._chat.confidence import TOP_LOGPROBS
+from escalate._chat.messages import Prompt
+from escalate._features.backend import FeatureBackend
+from escalate._features.parts import Part, Parts, of_reply, parts_of
+
+
+class FeatureReader:
+    """Of the first weak reply, for an agent that is waiting."""
+
+    def __init__(self, backend: FeatureBackend, wanted: tuple[Part, ...]) -> None:
+        self.backend, self._wanted = backend, wanted
+        self._breaker = Breaker()
+        self._should_warn = "logprobs" in wanted
+
+    def came_with(self, weak: Completion) -> bool:
+        """Whether reading them waits for nothing."""
+        is_sent = "vectors" in (weak.hidden_states or ()) and self.backend.spec.source == "plugin"
+        return is_sent or weak.features is not None
+
+    def read(self, prompt: Prompt, weak: Completion) -> Parts:
+        first = weak.replies[:1]
+        if self._should_warn and first[0].confidence is None:
+            self._should_warn = False
+            log.warning(
+                "This router reads log-probabilities, and a weak reply had none. It is scored as "
+                "such replies are in fitting. A wrapped step should ask with logprobs=True and "
+                f"top_logprobs={TOP_LOGPROBS}, and return the whole completion."
+            )
+        features = weak.features or self._fetch(prompt, replace(weak, replies=first))
+        return of_reply(parts_of(prompt, first, features, self._wanted), 0)
+
+    def _fetch(self, prompt: Prompt, weak: Completion) -> Features:
+        if self.came_with(weak):
+            return self.backend.read(prompt, weak)
+        started = self._breaker.admit()
+        try:
+            features = self.backend.read(prompt, weak)
+        except (GaveUp, Unavailable) as error:
+            self._breaker.failed(started, error)
+            raise
+        self._breaker.succeeded()
+        return features

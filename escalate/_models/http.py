@@ -1,0 +1,169 @@
+"""The one HTTP client. Collection and serving share its trust store, proxies and errors."""
+
+import asyncio
+import atexit
+import json
+import time
+import urllib.request
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+from typing import Any, TypeVar
+from urllib.parse import urljoin, urlsplit
+
+import aiohttp
+import httpx2
+
+from escalate._base.loop import wait_for
+from escalate._chat.encoding import EVENTS, JSON
+from escalate._chat.messages import Body
+from escalate._models.faults import Fault
+from escalate._models.keys import Key
+
+T = TypeVar("T")
+
+_IDLE_SECONDS = 4.0
+"""vLLM closes an idle connection after 5, and a request sent just then would be lost."""
+_LISTING_SECONDS = 15.0
+_MAX_LINE = 2**22
+
+_sessions: dict[asyncio.AbstractEventLoop, aiohttp.ClientSession] = {}
+
+
+@dataclass(frozen=True)
+class Response:
+    content: bytes
+    headers: Mapping[str, str]
+
+    def json(self) -> Any:
+        return json.loads(self.content)
+
+
+class Connection:
+    """To one base URL. A request is tried once, and whatever goes wrong is a `Fault`."""
+
+    def __init__(self, url: str, role: str, key: Key, timeout: float, connecting: float) -> None:
+        """`timeout` is the seconds of silence that are borne, and `connecting` those to get in."""
+        self.url, self.role, self.key = url, role, key
+        self._timeout = aiohttp.ClientTimeout(sock_connect=connecting, sock_read=timeout)
+        self._listing_timeout = aiohttp.ClientTimeout(min(timeout, _LISTING_SECONDS), connecting)
+        bearer = {"authorization": f"Bearer {key.value}"} if key.value else {}
+        self._options: dict[str, Any] = {
+            "headers": {"content-type": JSON, **bearer},
+            "proxy": _proxy_for(url),
+            # What the vendors' own SDKs trust: the system's store, or SSL_CERT_FILE.
+            "ssl": urlsplit(url).scheme != "https" or httpx2.create_ssl_context(),
+        }
+
+    async def listing(self) -> dict[str, Body]:
+        """Each model's card, by name. A free request, and so the check that a server is up."""
+        async with self._request("GET", "models", None, self._listing_timeout) as response:
+            return {card["id"]: card for card in json.loads(await response.read())["data"]}
+
+    async def post(self, path: str, content: bytes, read: Callable[[Response], T]) -> T:
+        async with self._request("POST", path, content, self._timeout) as response:
+            return read(Response(await response.read(), response.headers))
+
+    async def events(self, path: str, content: bytes) -> AsyncGenerator[bytes, None]:
+        """Each event's data as it comes, or the whole body of a server that does not stream."""
+        async with self._request("POST", path, content, self._timeout) as response:
+            if response.content_type != EVENTS:
+                yield await response.read()
+                return
+            async for line in response.content:
+                if line.startswith(b"data:"):
+                    yield line[5:].strip()
+
+    def refusal(self, status: int, body: object, retry_after: float = 0) -> Fault:
+        error = body.get("error", body) if isinstance(body, dict) else body
+        details = error if isinstance(error, dict) else {"message": error}
+        reason = self.key.hidden_in(str(details.get("message") or details.get("detail") or ""))
+        if status in (401, 403):
+            reason = f"{reason} Put a valid key in {self.key.variable}".lstrip()
+        code, param = (str(details[k]) if details.get(k) else None for k in ("code", "param"))
+        return Fault(self.role, "refused", reason, status, code, param, retry_after)
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Around all that looks into a reply, which may have any shape."""
+        try:
+            yield
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            raise Fault(self.role, "garbled") from error
+
+    @asynccontextmanager
+    async def _request(
+        self, method: str, path: str, content: bytes | None, timeout: aiohttp.ClientTimeout
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        url = urljoin(f"{self.url}/", path)
+        with self.reading(), self._sending():
+            request = _session().request(
+                method, url, data=content, timeout=timeout, **self._options
+            )
+            async with request as response:
+                if response.status != 200:
+                    body = _json_or_text(await response.read())
+                    raise self.refusal(response.status, body, _retry_after(response.headers))
+                yield response
+
+    @contextmanager
+    def _sending(self) -> Iterator[None]:
+        try:
+            yield
+        except TimeoutError:
+            raise Fault(self.role, "timeout") from None
+        except aiohttp.ClientConnectorError as error:
+            raise Fault(self.role, "unreachable", str(error.os_error)) from None
+        except aiohttp.ClientHttpProxyError as error:
+            raise Fault(self.role, "unreachable", f"the proxy said {error.status}") from None
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
+            raise Fault(self.role, "cut") from None
+
+
+async def close_connections() -> None:
+    """Those of the running loop."""
+    if session := _sessions.pop(asyncio.get_running_loop(), None):
+        await session.close()
+
+
+@atexit.register
+def _close_at_exit() -> None:
+    if _sessions:
+        wait_for(close_connections())
+
+
+def _session() -> aiohttp.ClientSession:
+    if (loop := asyncio.get_running_loop()) not in _sessions:
+        _sessions[loop] = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            read_bufsize=_MAX_LINE,
+        )
+    return _sessions[loop]
+
+
+def _proxy_for(url: str) -> str | None:
+    """Looked up once: aiohttp's `trust_env` would read files for every request."""
+    parts, proxies = urlsplit(url), urllib.request.getproxies()
+    proxy = proxies.get(parts.scheme) or proxies.get("all")
+    if not proxy or urllib.request.proxy_bypass(parts.netloc):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _json_or_text(content: bytes) -> object:
+    with suppress(ValueError, RecursionError):
+        return json.loads(content)
+    return content.decode(errors="replace")
+
+
+def _retry_after(headers: Mapping[str, str]) -> float:
+    """The seconds that the server asks for, as a number or as a date. 0 if it does not ask."""
+    value = headers.get("retry-after", "")
+    try:
+        if value[:1].isdigit():
+            return float(value)
+        return max(parsedate_to_datetime(value).timestamp() - time.time(), 0.0)
+    except ValueError:
+        return 0.0

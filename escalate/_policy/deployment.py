@@ -1,0 +1,118 @@
+"""Opens a run's folder, or a router file, to serve from it."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from escalate._base.console import log
+from escalate._base.errors import BadInput
+from escalate._base.imports import import_named, look_in
+from escalate._base.settings import checked_url
+from escalate._chat.messages import Side
+from escalate._features.backend import FeatureBackend, FeatureSource
+from escalate._features.function import FunctionFeatures
+from escalate._features.opening import open_features
+from escalate._features.reader import FeatureReader
+from escalate._features.settings import asking_for_features, source_of
+from escalate._models.names import require_model
+from escalate._models.settings import SAMPLING, UNNAMED, ModelSettings, ServedSettings
+from escalate._policy.budget import Pacer
+from escalate._policy.drift import Drift
+from escalate._policy.folder_job import FolderJob
+from escalate._policy.policy import Fitted
+from escalate._router.file import ROUTER_FILE, RouterHeader, read_router
+from escalate._router.probes import NEVER
+from escalate._router.router import Router
+
+_REFIT = "Use what the router was fitted on, or fit a router for these."
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """The router file says how each model is asked, and the folder's job says where it is."""
+
+    path: Path
+    router: Router | None
+    header: RouterHeader | None
+    job: FolderJob | None
+
+    @classmethod
+    def at(cls, path: Path, collecting: bool) -> "Deployment":
+        """Collect mode may start from a folder that has no router yet."""
+        job = FolderJob.of(path)
+        if collecting and not path.is_file() and not (path / ROUTER_FILE).exists():
+            log.warning("%s has no router yet, so the weak model answers every step.", path)
+            return cls(path, None, None, job)
+        return cls(path, *read_router(path), job)
+
+    def model(self, side: Side, url: str | None = None) -> ServedSettings:
+        """As it was asked in fitting, at `url` or else at the job's."""
+        placed = self.job.models[side] if self.job else ModelSettings(model=UNNAMED)
+        settings = getattr(self.header, side, None) or ServedSettings.of(placed, SAMPLING)
+        url = checked_url(url) if url else placed.url or settings.url
+        # The job's key is for the job's server.
+        has_key = url == placed.url and os.environ.get(placed.api_key_env or "")
+        place = {"url": url, "api_key_env": placed.api_key_env if has_key else None}
+        if side == "weak" and self.header:
+            settings = asking_for_features(settings, self.header.spec.source)
+        return settings.model_copy(update=place)
+
+    def feature_function(self) -> FeatureSource | None:
+        """The one that the router was fitted on, if the job names it too."""
+        if not (self.header and self.job and self.header.spec.source == "function"):
+            return None
+        if self.job.features.model != self.header.spec.model:
+            return None
+        look_in(self.job.imports)
+        function: FeatureSource = import_named(self.header.spec.model)
+        return function
+
+    def open(
+        self,
+        weak: ModelSettings,
+        vouched: str | None,
+        features_url: str | None,
+        function: FeatureSource | None,
+    ) -> Fitted | None:
+        """The router with its features, checked. `vouched` is the caller's name for the model."""
+        if not (self.router and self.header):
+            return None
+        names = None if self.header.weak.model == UNNAMED else self.header.names
+        if vouched and names:
+            require_model(vouched, names)
+        backend = self._features(self.header, weak, features_url, function)
+        self.header.spec.require(backend.spec, _REFIT)
+        calibration = self.router.probes.validation_scores
+        assert calibration is not None
+        reader = FeatureReader(backend, self.router.inputs)
+        return Fitted(reader, self.router, Drift(calibration), None if vouched else names)
+
+    def pacer(self, budget: float | None, adapt: bool, cap: bool, burst: int) -> Pacer:
+        if not (self.router and self.header):
+            return Pacer(budget or 0, NEVER, burst=burst)
+        budget, probes = self.header.budget if budget is None else budget, self.router.probes
+        return Pacer(budget, probes.tau(budget), probes.validation_scores, adapt, cap, burst)
+
+    def _features(
+        self,
+        header: RouterHeader,
+        weak: ModelSettings,
+        url: str | None,
+        function: FeatureSource | None,
+    ) -> FeatureBackend:
+        spec, features = header.spec, header.features
+        if function or url:
+            spec.require(replace(spec, source="function" if function else "pooling"), _REFIT)
+        if function:
+            return FunctionFeatures(function, spec.model)
+        if source_of(features, header.weak) == "function":
+            # A router file is data: it never gets to choose code to import.
+            raise BadInput(
+                f"This router was fitted on {spec.model}. Pass that function as `features`."
+            )
+        if spec.source == "pooling":
+            url = url or (self.job and self.job.features.url) or features.url
+            features = features.model_copy(update={"url": checked_url(str(url))})
+        return open_features(
+            features, weak if spec.source in ("pooling", "plugin") else header.weak
+        )

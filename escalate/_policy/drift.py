@@ -1,0 +1,42 @@
+"""Notices when served scores are unlike those of calibration."""
+
+import math
+
+import numpy as np
+
+from escalate._base.arrays import Floats
+from escalate._base.console import log
+from escalate._policy.budget import WINDOW
+
+DRIFT_MARGIN = 0.1
+"""Added to the 5% level of Kolmogorov and Smirnov's test: an episode's steps are correlated."""
+
+
+class Drift:
+    def __init__(self, calibration: Floats) -> None:
+        self.distance = 0.0
+        """The greatest between the latest scores' distribution and calibration's."""
+        self._calibration = np.sort(calibration)
+        self._latest: list[float] = []
+        self._warned = False
+
+    def note(self, score: float) -> None:
+        self._latest.append(score)
+        if len(self._latest) >= WINDOW:
+            latest, self._latest = self._latest, []
+            if len(latest) >= WINDOW:  # Another thread may have just taken them.
+                self._compare(np.sort(latest))
+
+    def _compare(self, latest: Floats) -> None:
+        before = self._calibration
+        both = np.concatenate([before, latest])
+        below = [np.searchsorted(part, both, "right") / len(part) for part in (before, latest)]
+        self.distance = float(np.abs(below[0] - below[1]).max())
+        drifted = self.distance > DRIFT_MARGIN + 1.36 * math.sqrt(1 / len(before) + 1 / WINDOW)
+        if drifted and not self._warned:
+            log.warning(
+                "Scores have drifted: the median of the last %d is %.3f, and was %.3f at "
+                "calibration (distance %.2f). Collect on this traffic, and fit again.",
+                *(WINDOW, np.median(latest), np.median(before), self.distance),
+            )
+        self._warned = drifted

@@ -1,0 +1,103 @@
+"""One call of a wrapped function, as a step that the policy can answer."""
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from escalate._base.errors import BadInput
+from escalate._chat.completion import Completion, as_completion
+from escalate._chat.messages import Prompt, plain
+from escalate._chat.options import options_among
+from escalate._policy.decision import Decision
+from escalate._policy.policy import Policy
+
+_SYNC_NEEDS_SYNC = "The step is sync, so `strong` must be too. Or make the step async."
+
+
+class Generated(str):
+    """Reply text that brings along the features of the pass that made it."""
+
+    completion: Completion
+    made_by: Policy
+
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        return str, (str(self),)
+
+
+@dataclass(frozen=True)
+class SyncStep:
+    """It never has to wait for an event loop, so it needs none."""
+
+    policy: Policy
+    prompt: Prompt
+    weak: Any
+    """What the wrapped function returned."""
+    strong: Callable[[], Any]
+
+    def run(self) -> tuple[Decision, Any]:
+        if is_async(self.strong):
+            raise BadInput(_SYNC_NEEDS_SYNC)
+        try:
+            self.policy.answer(self).send(None)
+        except StopIteration as ended:
+            decision, reply = ended.value
+        if inspect.iscoroutine(reply):
+            reply.close()
+            raise BadInput(_SYNC_NEEDS_SYNC)
+        return decision, reply
+
+    async def ask_weak(self) -> tuple[Any, Completion]:
+        if not isinstance(weak := self.weak, Generated):
+            return weak, as_completion(weak, self.prompt)
+        is_ours = weak.made_by is self.policy
+        return str(weak), weak.completion if is_ours else as_completion(weak, self.prompt)
+
+    async def ask_strong(self) -> Any:
+        return self.strong()
+
+    async def wait_for(self, slow: Callable[[], Decision]) -> Decision:
+        return slow()
+
+
+class AsyncStep(SyncStep):
+    async def ask_strong(self) -> Any:
+        reply = self.strong() if is_async(self.strong) else await asyncio.to_thread(self.strong)
+        return await reply if inspect.isawaitable(reply) else reply
+
+    async def wait_for(self, slow: Callable[[], Decision]) -> Decision:
+        return await asyncio.to_thread(slow)
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    if isinstance(function, partial):
+        return is_async(function.func)
+    candidates = (function, inspect.unwrap(function), type(function).__call__)
+    return any(inspect.iscoroutinefunction(candidate) for candidate in candidates)
+
+
+def takes_self(function: Callable[..., Any]) -> bool:
+    return next(iter(inspect.signature(function).parameters), None) in ("self", "cls")
+
+
+def prompt_in(signature: inspect.Signature, args: tuple[Any, ...], kwargs: Any) -> Prompt:
+    """A copy of the step's `messages`, or else its first argument, and its `tools`."""
+    bound = signature.bind(*args, **kwargs)
+    bound.apply_defaults()
+    named = {k: v for k, v in bound.arguments.items() if k not in ("self", "cls")} | kwargs
+    positional = bound.args[1:] if bound.arguments.keys() & {"self", "cls"} else bound.args
+    messages = named.get("messages", positional[0] if positional else None)
+    if isinstance(messages, str):
+        messages = [{"role": "user", "content": messages}]
+    messages = plain(messages)
+    if not (
+        isinstance(messages, list) and all(isinstance(m, dict) and "role" in m for m in messages)
+    ):
+        raise BadInput("A wrapped step takes OpenAI chat messages, as `messages` or first.")
+    # A step that is only `*args` cannot name its tools.
+    unnamed = positional[1] if len(positional) > 1 and "messages" not in named else None
+    tools = named.get("tools", unnamed)
+    tools = plain(tools) if isinstance(tools, list | tuple) and tools else None
+    return Prompt(messages, tools, options_among(named))
