@@ -3,18 +3,20 @@
 import gzip
 import json
 import math
+import re
 import unicodedata
 import zlib
 from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from difflib import get_close_matches
 from functools import partial
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 from typing import Any, TextIO, TypeVar
 
 from escalate._base.errors import BadInput, needs_extra
 from escalate._base.validation import is_deeper
+from escalate.envs._shared.not_json import as_python, what_file_is, what_line_is
 
 T = TypeVar("T")
 Row = dict[str, Any]
@@ -25,6 +27,11 @@ MAX_LINE = 16 * 1024**2
 MAX_DEPTH = 64
 MAX_ARRAY = 256 * 1024**2
 MAX_UNPACKED = 2 * 1024**3
+
+# Files that were joined with `cat` keep their byte-order marks.
+_GAP = re.compile(r"[\s\ufeff]*")
+_ARRAY = re.compile(r"\[(?![A-Za-z])")
+"""Not a title in brackets."""
 
 
 def read_rows(path: Path, read: Callable[[Row], T], columns: Collection[str] = ()) -> list[T]:
@@ -110,30 +117,32 @@ def _json_rows(path: Path) -> _Rows:
     """The file is opened once, since it may be a pipe."""
     size, is_first = 0, True
     with _text(path) as file:
-        for number, line in enumerate(iter(partial(file.readline, MAX_LINE + 1), ""), 1):
+        lines = iter(partial(file.readline, MAX_LINE + 1), "")
+        for number, line in enumerate(lines, 1):
             if _is_packed(path):
                 _limit_unpacked(path, size := size + len(line))
-            if line.isspace():
+            if (start := _past_gap(line, 0)) == len(line):
                 continue
-            if is_first and line.lstrip().startswith("["):
+            if is_first and _ARRAY.match(line, start):
                 yield from _array_rows(path, "\n" * (number - 1) + line + file.read(MAX_ARRAY))
                 return
-            is_first = False
             with _located(path, place := f"line {number}"):
-                row = _decoded(line)
-            yield place, row
+                if len(line) > MAX_LINE:
+                    raise BadInput(
+                        f"the line is over {MAX_LINE:,} characters. Put one object on each line"
+                    )
+                if is_first and line[start] != "{":
+                    raise BadInput(what_file_is(path, [line, *islice(lines, 10)]))
+                rows = _decoded(line)
+            is_first = False
+            yield from ((place, row) for row in rows)
 
 
-def _decoded(line: str) -> object:
-    if len(line) > MAX_LINE:
-        raise BadInput(f"the line is over {MAX_LINE:,} characters. Put one object on each line")
+def _decoded(line: str) -> list[object]:
     try:
-        return _DECODER.decode(line)
+        return _values(line)
     except json.JSONDecodeError as error:
-        raise BadInput(
-            f"not valid JSON ({error.msg}, at column {error.colno}). "
-            "Each line should hold one whole JSON object"
-        ) from None
+        raise BadInput(what_line_is(error)) from None
     except (RecursionError, ValueError) as error:
         raise BadInput(f"it cannot be read ({error}). Put that value right") from None
 
@@ -142,13 +151,27 @@ def _array_rows(path: Path, text: str) -> _Rows:
     if len(text) > MAX_ARRAY:
         raise BadInput(f"{path} is an array of over {MAX_ARRAY:,} characters. Use JSON Lines.")
     try:
-        rows = _DECODER.decode(text)
+        values = _values(text)
     except (RecursionError, ValueError) as error:
+        advice = "it should be one array of objects, or hold one object on each line"
         raise BadInput(
-            f"{path} is not a valid JSON array ({error}). "
-            "It should be one array of objects, or hold one object on each line."
+            f"{path} is not a valid JSON array ({error}): {as_python(error) or advice}."
         ) from None
+    rows = (row for value in values for row in (value if isinstance(value, list) else [value]))
     return ((f"row {number}", row) for number, row in enumerate(rows, 1))
+
+
+def _values(text: str) -> list[object]:
+    """There is more than one where files were joined."""
+    values, end = [], 0
+    while (start := _past_gap(text, end)) < len(text):
+        value, end = _DECODER.raw_decode(text, start)
+        values.append(value)
+    return values
+
+
+def _past_gap(text: str, start: int) -> int:
+    return gap.end() if (gap := _GAP.match(text, start)) else start
 
 
 def _parquet_rows(path: Path, columns: Collection[str]) -> _Rows:

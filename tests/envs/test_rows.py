@@ -8,12 +8,14 @@ import pytest
 from pyarrow import parquet
 
 from escalate._base.errors import BadInput
-from escalate.envs import _rows, load_environment
+from escalate.envs import load_environment
 from escalate.envs._shared.rows import read_rows, text_at
 
 ROWS = [{"Name": "é"}, {"Name": "b"}]
 LINES = "".join(json.dumps(row) + "\n" for row in ROWS).encode()
 ARRAY = json.dumps(ROWS, indent=4).encode()
+BOM = b"\xef\xbb\xbf"
+FIRST, SECOND = (json.dumps(row).encode() for row in ROWS)
 
 
 def as_parquet(rows):
@@ -41,6 +43,57 @@ def names(folder, file, content):
 )
 def test_every_form_gives_the_same_rows(tmp_path, file, content):
     assert names(tmp_path, file, content) == ["é", "b"]
+
+
+@pytest.mark.parametrize("mark", [b"", BOM])
+@pytest.mark.parametrize("end", [b"", b"\n", b"\r\n"])
+@pytest.mark.parametrize(
+    "files",
+    [
+        (FIRST, SECOND),
+        (b"", FIRST, b"", SECOND),
+        (b"[%s]" % FIRST, b"[]", b"[\n%s\n]" % SECOND),
+        (b"[%s]" % FIRST, SECOND),
+    ],
+    ids=range(4),
+)
+def test_joined_files_give_the_rows_of_all(tmp_path, files, end, mark):
+    joined = b"".join(mark + file + end for file in files)
+    assert names(tmp_path, "a.jsonl", joined) == ["é", "b"]
+
+
+def test_a_byte_order_mark_within_text_is_kept(tmp_path):
+    assert names(tmp_path, "a.jsonl", b'{"name": "%sa"}' % BOM) == ["\ufeffa"]
+
+
+@pytest.mark.parametrize("file", ["a.csv", "a.jsonl"])
+@pytest.mark.parametrize("title", ["", "My tasks\n\n", "[Export] 2025\n", "sep=;\n"])
+@pytest.mark.parametrize("table", ["id,name\n1,a", '"id";"name"\n1;a', "1\ta", "id|name"])
+def test_a_table_is_named(tmp_path, file, title, table):
+    with pytest.raises(BadInput, match=r"CSV or TSV.*Save it as JSON Lines"):
+        names(tmp_path, file, BOM + (title + table).encode())
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "words"),
+    [
+        ("a.CSV", b"name\na\n", "CSV or TSV"),
+        ("a.jsonl", b"name\na\n", "line 1: not valid JSON"),
+        ("a.jsonl", b"Tasks, 2025\n" + LINES, "line 1: .*Remove any title"),
+        ("a.json", json.dumps(ROWS[0], indent=2).encode(), "line 1: .*pretty-printed"),
+        ("a.json", FIRST + b'\n{"id": 1,\n "name": "a"}', "line 2: .*pretty-printed"),
+        ("a.jsonl", FIRST + b",\n" + SECOND, "line 1: a comma follows"),
+        ("a.jsonl", str(ROWS[0]).encode(), "line 1: .*Python.*json.dumps"),
+        ("a.jsonl", b'{"name": None}', "line 1: .*Python"),
+        ("a.json", str(ROWS).encode(), "Python"),
+        ("a.jsonl", LINES + ARRAY, "line 3: an array starts here"),
+        ("a.jsonl", LINES + FIRST + SECOND[:-1], "line 3: not valid JSON"),
+    ],
+    ids=range(11),
+)
+def test_what_is_not_json_lines_is_named(tmp_path, file, content, words):
+    with pytest.raises(BadInput, match=words):
+        names(tmp_path, file, content)
 
 
 @pytest.mark.parametrize(
@@ -84,7 +137,7 @@ def test_a_bad_file_is_explained(tmp_path, file, content, words):
     ids=range(4),
 )
 def test_limits_hold_after_decompression(tmp_path, monkeypatch, limit, file, content):
-    monkeypatch.setattr(_rows, limit, 10_000)
+    monkeypatch.setattr(f"escalate.envs._shared.rows.{limit}", 10_000)
     assert len(content) < 10_000
     with pytest.raises(BadInput, match="over 10,000"):
         names(tmp_path, file, content)
