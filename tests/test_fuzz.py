@@ -63,9 +63,14 @@ stop = ["x"]
 """
 HISTORY = [{"role": "user", "content": "Hi"}, MESSAGES[0], {"role": "tool", "content": "1"}]
 ROWS = {
-    "jsonl": [{"id": 1, "scenario": "s", "messages": HISTORY, "tools": TOOLS}],
+    "jsonl": [
+        {"id": 1, "scenario": "s", "messages": HISTORY, "tools": TOOLS},
+        {"system": [{"type": "text", "text": "Hi"}], "messages": HISTORY, "tools": TOOLS}
+        | {"tool_choice": {"type": "any"}, "parallel_tool_calls": True, "stop": ["x"]}
+        | {"response_format": {"type": "json_schema", "name": "a", "schema": {}}},
+    ],
     "recorded": [
-        {"prompt": "2 + 2?", "weak": ["5"], "strong": ["4", "Four"]}
+        {"system": "Add.", "prompt": "2 + 2?", "weak": ["5"], "strong": ["4", "Four"]}
         | {"weak_answers": [5], "strong_answers": [4, None]}
         | {"weak_correct": [False], "strong_correct": [True, 1]}
     ],
@@ -122,7 +127,7 @@ def check_tasks(kind, content, name="tasks.jsonl"):
         assert len({task.id for task in tasks if task.id}) == len(tasks) > 0
         for task in tasks:
             prompt = environment.start(task).prompt()
-            _check_sendable([task.id, task.scenario, prompt.messages, prompt.tools])
+            _check_sendable([task.id, task.scenario, prompt.messages, prompt.tools, prompt.options])
             check_reply("[f(1)]", prompt.tools)
             if kind == "recorded":
                 _check_sendable([environment.recorded(task.id, s) for s in ("weak", "strong")])

@@ -7,6 +7,8 @@ from escalate._base.errors import BadInput
 from escalate._chat.messages import Message, Prompt, Tool, digest, function_of
 from escalate._tasks.environment import Environment, Episode, Task
 from escalate._tasks.single_turn import SingleTurn
+from escalate.envs._files.request import options_of, with_system
+from escalate.envs._files.unread import JOB_FIELDS, SYSTEM_ALIASES, UnreadKeys
 from escalate.envs._shared.rows import (
     Row,
     folded,
@@ -17,6 +19,7 @@ from escalate.envs._shared.rows import (
 )
 
 _KEYS = ("id", "messages", "tools", "scenario")
+_REQUEST_KEYS = ("system", "tool_choice", "parallel_tool_calls", "response_format")
 _ROLES = ("system", "developer", "user", "assistant", "tool")
 
 
@@ -26,7 +29,9 @@ class JsonlTasks(Environment):
     def __init__(self, path: Path) -> None:
         self._prompts: dict[str, Prompt] = {}
         self._repeats: Counter[str] = Counter()
+        self._unread = UnreadKeys(_REQUEST_KEYS, SYSTEM_ALIASES | JOB_FIELDS)
         self._tasks = read_rows(path, self._add)
+        self._unread.warn(path)
 
     def tasks(self) -> list[Task]:
         return self._tasks
@@ -36,15 +41,18 @@ class JsonlTasks(Environment):
 
     def _add(self, row: Row) -> Task:
         refuse_near_misses(row, _KEYS)
-        prompt = Prompt(_messages(row.get("messages")), _tools(row.get("tools")))
+        self._unread.check(row)
+        messages, tools = with_system(row, _messages(row.get("messages"))), _tools(row.get("tools"))
+        options = options_of(row, tools)
         # Named by content, so that sorting the file or adding to it keeps the stored replies.
-        content = digest(prompt.messages, prompt.tools)[:12]
+        shown = digest(messages, tools)[:12]
+        content = digest(shown, options)[:12] if options else shown
         self._repeats[content] += 1
         name = label_in(row, "id") or f"{content}-{self._repeats[content]}"
         if name in self._prompts:
             raise BadInput(f"the id {name!r} is used twice. Give each task its own, or none")
-        self._prompts[name] = prompt
-        return Task(name, scenario_in(row) or content)
+        self._prompts[name] = Prompt(messages, tools, options)
+        return Task(name, scenario_in(row) or shown)
 
 
 def _messages(value: object) -> list[Message]:

@@ -10,6 +10,8 @@ from escalate._base.errors import BadInput
 from escalate._chat.messages import Message, Prompt, digest
 from escalate._tasks.environment import Environment, Episode, Task
 from escalate._tasks.single_turn import SingleTurn
+from escalate.envs._files.request import with_system
+from escalate.envs._files.unread import SYSTEM_ALIASES, UnreadKeys
 from escalate.envs._shared.rows import Row, label_in, read_rows, refuse_near_misses, scenario_in
 
 MAX_SAMPLES = 1000
@@ -32,7 +34,9 @@ class Recorded(Environment):
     def __init__(self, path: Path) -> None:
         self._rows: dict[str, _Recording] = {}
         self._given: set[str] | None = None
+        self._unread = UnreadKeys(("system",), SYSTEM_ALIASES)
         self._tasks = read_rows(path, self._add)
+        self._unread.warn(path)
 
     def tasks(self) -> list[Task]:
         return self._tasks
@@ -49,17 +53,20 @@ class Recorded(Environment):
 
     def _add(self, row: Row) -> Task:
         refuse_near_misses(row, ("id", "scenario", "prompt", *_LISTS))
+        self._unread.check(row)
         if not (isinstance(text := row.get("prompt"), str) and text.strip()):
             raise BadInput("`prompt` should be the text that both models were shown")
         self._require_same_keys({key for key in _LISTS if row.get(key) is not None})
-        name = label_in(row, "id") or digest(text)[:12]
+        messages = with_system(row, [{"role": "user", "content": text}])
+        content = digest(*(message["content"] for message in messages))
+        name = label_in(row, "id") or content[:12]
         if name in self._rows:
             raise BadInput(f"the task {name!r} is there twice. Give each row an `id` of its own")
         replies = {side: _replies(row, side) for side in _FEWEST}
         judged = [side for side in _FEWEST if row.get(f"{side}_correct") is not None]
         correct = {side: _verdicts(row, side) for side in judged}
-        self._rows[name] = _Recording(Prompt([{"role": "user", "content": text}]), replies, correct)
-        return Task(name, scenario_in(row) or digest(text))
+        self._rows[name] = _Recording(Prompt(messages), replies, correct)
+        return Task(name, scenario_in(row) or content)
 
     def _require_same_keys(self, given: set[str]) -> None:
         for kind in "answers", "correct":

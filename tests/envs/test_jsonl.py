@@ -95,3 +95,130 @@ def test_a_bad_line_is_named(tmp_path, line, words):
 def test_a_bad_file_is_named(tmp_path, content, words):
     with pytest.raises(BadInput, match=words):
         read(tmp_path, content)
+
+
+HI = [{"role": "user", "content": "Hi"}]
+BRIEF = {"role": "system", "content": "Be brief."}
+F = [{"type": "function", "function": {"name": "f"}}]
+CALL_F = {"type": "function", "function": {"name": "f"}}
+SCHEMA = {"name": "reply", "schema": {"type": "object"}}
+AS_SCHEMA = {"type": "json_schema", "json_schema": SCHEMA}
+RECORDING = {"prompt": "Hi", "weak": ["a"], "strong": ["a", "b"]}
+
+
+def read_with(tmp_path, *extras, env="jsonl"):
+    base = RECORDING if env == "recorded" else {"messages": HI, "tools": F}
+    path = tmp_path / "tasks.jsonl"
+    path.write_text("\n".join(json.dumps(base | extra) for extra in extras))
+    environment = load_environment(env, path=path)
+    return {task: environment.start(task).prompt() for task in environment.tasks()}
+
+
+@pytest.mark.parametrize(
+    ("env", "task"),
+    [
+        ("jsonl", Task("62a39374b785-1", "62a39374b785")),
+        ("recorded", Task("5b002f921801", "5b002f921801453d714681b4a2edd805")),
+    ],
+)
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {},
+        {"system": None, "tool_choice": None, "response_format": None, "stop": []},
+        {"system": "", "temperature": 0},
+        dict.fromkeys(("stem", "system_id", "system_a", "subsystem", "top", "post", "stops"), 1),
+        dict.fromkeys(("response", "response_short", "choice", "all_tool_calls"), 1),
+    ],
+    ids=range(5),
+)
+def test_rows_without_request_fields_keep_their_released_names(tmp_path, env, task, extra):
+    [(found, prompt)] = read_with(tmp_path, extra, env=env).items()
+    assert (found, prompt.messages, prompt.options) == (task, HI, None)
+
+
+@pytest.mark.parametrize("env", ["jsonl", "recorded"])
+def test_system_is_the_first_message_and_tells_tasks_apart(tmp_path, env):
+    blocks = [{"type": "text", "text": text, "cache_control": {}} for text in ("A.", "B.")]
+    read = read_with(tmp_path, {"System": "Be brief."}, {"system": blocks}, {}, env=env)
+    both = BRIEF | {"content": "A.\n\nB."}
+    assert [prompt.messages for prompt in read.values()] == [[BRIEF, *HI], [both, *HI], HI]
+
+
+def test_system_may_repeat_the_system_message(tmp_path):
+    written = {"messages": [BRIEF, *HI]}
+    assert read_with(tmp_path, written | {"system": "Be brief."}) == read_with(tmp_path, written)
+
+
+@pytest.mark.parametrize(
+    ("extra", "options"),
+    [
+        ({"tool_choice": "Required"}, {"tool_choice": "required"}),
+        ({"tool_choice": CALL_F}, {"tool_choice": CALL_F}),
+        ({"tool_choice": {"type": "tool", "name": "f"}}, {"tool_choice": CALL_F}),
+        (
+            {"tool_choice": {"type": "any", "disable_parallel_tool_use": True}},
+            {"tool_choice": "required", "parallel_tool_calls": False},
+        ),
+        ({"parallel_tool_calls": False}, {"parallel_tool_calls": False}),
+        ({"tools": None, "tool_choice": "auto", "parallel_tool_calls": True}, None),
+        ({"response_format": AS_SCHEMA}, {"response_format": AS_SCHEMA}),
+        ({"response_format": {"type": "json_schema", **SCHEMA}}, {"response_format": AS_SCHEMA}),
+        ({"stop": "\n"}, {"stop": ["\n"]}),
+        ({"stop_sequences": ["a", "b"]}, {"stop": ["a", "b"]}),
+    ],
+    ids=range(10),
+)
+def test_fields_that_shape_the_reply_become_options(tmp_path, extra, options):
+    [prompt] = read_with(tmp_path, extra).values()
+    assert prompt.options == options
+
+
+def test_options_name_a_task_but_not_its_scenario(tmp_path):
+    rows = [{"tool_choice": "none"}, {"tool_choice": "required"}, {}]
+    tasks = read_with(tmp_path, *rows)
+    assert tasks == read_with(tmp_path, *reversed(rows))
+    assert (len(tasks), len({task.scenario for task in tasks})) == (3, 1)
+
+
+@pytest.mark.parametrize(
+    ("extra", "words"),
+    [
+        ({"system": "Be long.", "messages": [BRIEF, *HI]}, "differs from the system message"),
+        ({"system": [{"type": "image"}]}, "`system` should be text"),
+        ({"tool_choice": "always"}, "`tool_choice` should be"),
+        ({"tool_choice": {"type": "tool", "name": "g"}}, "names 'g'"),
+        ({"tool_choice": "required", "tools": []}, "no `tools`"),
+        ({"parallel_tool_calls": "no"}, "true or false"),
+        ({"response_format": "json"}, "`response_format` should be"),
+        ({"response_format": {"type": "json_schema"}}, "`response_format` should be"),
+        ({"stop": [""]}, "`stop` should be"),
+        ({"stop": False}, "rename it"),
+        ({"sytem": "Hi"}, "Did you mean 'system'"),
+        ({"systme": "Hi"}, "Did you mean 'system'"),
+        ({"toolChoice": "auto"}, "Did you mean 'tool_choice'"),
+        ({"parallel_tool_call": True}, "Did you mean 'parallel_tool_calls'"),
+        ({"reponse-format": {}}, "Did you mean 'response_format'"),
+    ],
+    ids=range(15),
+)
+def test_a_bad_request_field_is_named(tmp_path, extra, words):
+    with pytest.raises(BadInput, match=f"line 2: .*{words}"):
+        read_with(tmp_path, {}, extra)
+
+
+def test_the_jobs_fields_get_one_warning_that_says_where_they_go(tmp_path, caplog):
+    read_with(tmp_path, {"source": "logs", "top_p": None})
+    assert not caplog.records
+    rows = [{"temperature": 0}, {"temperature": 1, "max_completion_tokens": 9}, {"top_k": 5}]
+    assert [prompt.options for prompt in read_with(tmp_path, *rows).values()] == [None] * 3
+    [warning] = caplog.messages
+    assert "`temperature` (set weak.temperature and strong.temperature" in warning
+    assert "`max_completion_tokens` (set weak.max_tokens" in warning
+    assert "`top_k` (set weak.extra_body" in warning
+
+
+@pytest.mark.parametrize("env", ["jsonl", "recorded"])
+def test_another_name_for_system_is_warned_of(tmp_path, caplog, env):
+    read_with(tmp_path, {"system_prompt": "Be brief."}, env=env)
+    assert "name it `system`" in caplog.text
