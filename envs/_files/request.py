@@ -81,9 +81,8 @@ def _response_format(value: object) -> object:
             return value
         case {"type": "json_schema", "json_schema": {"name": str(), "schema": dict()}}:
             return value
-        case {"type": "json_schema", "name": str(), "schema": dict()}:
-            schema = {key: item for key, item in value.items() if key != "type"}
-            return {"type": "json_schema", "json_schema": schema}
+        case {"type": "json_schema", "name": str(name), "schema": dict(schema), **rest}:
+            return {"type": "json_schema", "json_schema": {"name": name, "schema": schema, **rest}}
     raise _misfit(
         "response_format",
         '{"type": "json_object"}, {"type": "text"} or '
