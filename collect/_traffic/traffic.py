@@ -1,20 +1,18 @@
 """A running agent's steps, as an environment. Each is a task of one step, with no answer."""
 
 from collections.abc import Callable, Iterator
-from itertools import takewhile
 
 from escalate._base.errors import BadInput
-from escalate._chat.messages import Prompt, Side, digest
+from escalate._chat.messages import Prompt, Side
 from escalate._tasks.environment import Environment, Episode, Task
 from escalate._tasks.single_turn import SingleTurn
 from escalate.collect._store.splits import MIN_SCENARIOS
 from escalate.collect._store.state import Move, State, task_named_for
 from escalate.collect._store.store import Store
+from escalate.collect._traffic.conversations import conversations_of
 
 TRAFFIC = "traffic"
 _ACTING = "acting routers"
-_LONGEST_OPENING = 32
-"""User messages that every conversation may start with, such as worked examples."""
 
 
 class Traffic(Environment):
@@ -55,10 +53,9 @@ class Traffic(Environment):
     def tasks(self) -> list[Task]:
         """The steps that are labelled by now. Those of one conversation share a scenario."""
         ended = [item for phase in self.phases for item in self._store.episodes(phase).items()]
-        said = {task: self._user_messages(task) for task, error in sorted(ended) if not error}
-        by_place = zip(*said.values(), strict=False)
-        shared = len(list(takewhile(lambda messages: len(set(messages)) == 1, by_place)))
-        tasks = [Task(task, digest(messages[: shared + 1])) for task, messages in said.items()]
+        labelled = list(dict.fromkeys(task for task, error in sorted(ended) if not error))
+        names = conversations_of(self._prompt(task).messages for task in labelled)
+        tasks = [Task(task, name) for task, name in zip(labelled, names, strict=True)]
         if (count := len({task.scenario for task in tasks})) < MIN_SCENARIOS:
             raise BadInput(
                 f"Collect mode has labelled steps of {count} conversations, and fitting needs "
@@ -71,7 +68,3 @@ class Traffic(Environment):
 
     def _prompt(self, task: str) -> Prompt:
         return self._store.state(self._keys[task]).prompt
-
-    def _user_messages(self, task: str) -> list[str]:
-        messages = [m for m in self._prompt(task).messages if m.get("role") == "user"]
-        return [digest(message.get("content")) for message in messages[: _LONGEST_OPENING + 1]]
