@@ -19,7 +19,7 @@ from escalate.collect._job.overrides import override, type_at
 
 MAX_BYTES = 1024**2
 MAX_DEPTH = 64
-_BUNDLED = Path(__file__).with_name("jobs")
+_BUNDLED = Path(__file__).parents[1] / "jobs"
 
 
 _COPIED = "# The job that made this folder's router. Escalate writes it again at each fit.\n"

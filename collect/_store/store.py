@@ -150,21 +150,23 @@ class Store:
 
     def features(self, source: str, key: str, samples: Sequence[int]) -> Features | None:
         """The features of these weak samples, if all are stored."""
-        if (rows := self._vectors(source, key, (_PROMPT, *samples))) is None:
+        if not (rows := self._vectors(source, key, (_PROMPT, *samples))):
             return None
         extras = {name: self._vectors(f"{source} {name}", key, samples) for name in _EXTRAS}
-        return Features(rows[0], rows[1:], **extras)
+        return Features(
+            rows[0], np.array(rows[1:]), **{k: np.array(v) for k, v in extras.items() if v}
+        )
 
     def has_features(self, source: str, key: str, count: int) -> bool:
         query = f"SELECT count(*) FROM features WHERE source = ? AND state = ? AND {_FIRST_SAMPLES}"
         return self._read(query, source, key, count) == [(count,)]
 
-    def _vectors(self, source: str, key: str, samples: Sequence[int]) -> Floats | None:
+    def _vectors(self, source: str, key: str, samples: Sequence[int]) -> list[Floats]:
         query = "SELECT sample, vector FROM features WHERE source = ? AND state = ?"
         vectors = dict(self._read(query, source, key))
         if not vectors.keys() >= set(samples):
-            return None
-        return np.array([np.frombuffer(vectors[sample], "<f4") for sample in samples])
+            return []
+        return [np.frombuffer(vectors[sample], "<f4") for sample in samples]
 
     def put_features(self, source: str, key: str, samples: Sequence[int], new: Features) -> None:
         # Stored vectors stay: made again in another batch, they would differ in the last bits.
