@@ -24,7 +24,7 @@ def measure(folder: Path) -> Iterator[Row]:
     for number in range(1 + EPISODES):
         for side in (0, 1) if number % 2 else (1, 0):
             # Both share one engine, and neither may find the other's episode in its cache.
-            model._loaded.engine._prefixes._entries.clear()
+            model._loaded.engine._prefixes.clear()
             started = time.perf_counter()
             for messages in episode(str(number), STEPS):
                 agents[side](messages)

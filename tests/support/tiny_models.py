@@ -19,23 +19,40 @@ def save_tiny_model(folder, model_type="llama", **options):
         "initializer_range": 0.2,
     }
     tokens = {"bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 2}
-    config = transformers.AutoConfig.for_model(model_type, **sizes | tokens | options)
+    text = {name: value for name, value in (sizes | tokens | options).items() if value is not None}
+    if vision := text.pop("vision_config", None):
+        text = {"text_config": text, "vision_config": vision}
+    config = transformers.AutoConfig.for_model(model_type, **text)
     torch.manual_seed(0)
-    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    _auto_class(config).from_config(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return str(folder)
 
 
 def stock_model(name):
-    return transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    config = transformers.AutoConfig.from_pretrained(name)
+    return _auto_class(config).from_pretrained(name, dtype=torch.float32)
+
+
+def _auto_class(config):
+    if config.is_encoder_decoder:
+        return transformers.AutoModelForSeq2SeqLM
+    if hasattr(config, "vision_config"):
+        return transformers.AutoModelForImageTextToText
+    return transformers.AutoModelForCausalLM
 
 
 def stock_features(model, layer, prompt_ids, reply_ids):
     """h(p) and h(p, y) by transformers' own forward pass, in float32."""
+    inputs = {"input_ids": [prompt_ids + reply_ids[:-1]]}
+    if model.config.is_encoder_decoder:
+        opening = model.config.decoder_start_token_id
+        inputs = {"input_ids": [prompt_ids], "decoder_input_ids": [[opening, *reply_ids[:-1]]]}
     with torch.no_grad():
-        output = model(torch.tensor([prompt_ids + reply_ids[:-1]]), output_hidden_states=True)
-    states = output.hidden_states[layer][0].numpy()
-    return states[len(prompt_ids) - 1], states[len(prompt_ids) :].mean(axis=0)
+        output = model(**{k: torch.tensor(v) for k, v in inputs.items()}, output_hidden_states=True)
+    hidden = output.get("decoder_hidden_states") or output.hidden_states
+    states = hidden[layer][0, -len(reply_ids) :].numpy()
+    return states[0], states[1:].mean(axis=0)
 
 
 def cosine(a, b):

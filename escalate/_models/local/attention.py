@@ -7,93 +7,75 @@ of their common opening, so K samples cost little more than one until they part.
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
 from escalate._models.local.request import Token
+from escalate._models.local.slots import SlotPool, Slots
 
 NAME = "escalate_packed"
 
 
-class TreeCache:
-    """The keys and values of one request."""
+class Tree:
+    """Where one request's keys and values lie, and which of them each new token sees."""
 
-    def __init__(
-        self, depth: int, branches: int, device: torch.device, prefix: torch.Tensor | None
-    ) -> None:
-        self.states = prefix
-        """Of shape (layer, key or value, head, slot, width)."""
-        self._depth = depth
-        self._owned = False
-        length = 0 if prefix is None else prefix.shape[3]
-        self._positions = torch.arange(length, device=device)
-        self._on_branch = torch.ones(length, branches, dtype=torch.bool, device=device)
+    def __init__(self, branches: int, prefix: Slots, device: torch.device) -> None:
+        self.slots = prefix
+        self._device = device
+        self._index = torch.from_numpy(prefix)
+        self._positions = np.arange(len(prefix))
+        self._on_branch = np.ones((len(prefix), branches), dtype=bool)
         self._new_branches: list[int] = []
         self._masks: dict[int | None, torch.Tensor] = {}
 
-    def advance(self, tokens: list[Token]) -> None:
+    def advance(self, tokens: list[Token], slots: Slots) -> None:
         """Announce the tokens of the coming forward pass."""
-        on_branch = self._on_branch.new_zeros(len(tokens), self._on_branch.shape[1])
+        self.slots = np.concatenate([self.slots, slots])
+        self._index = torch.from_numpy(self.slots).to(self._device)
+        on_branch = np.zeros((len(tokens), self._on_branch.shape[1]), dtype=bool)
         rows = [row for row, token in enumerate(tokens) for _ in token.branches]
         on_branch[rows, [branch for token in tokens for branch in token.branches]] = True
-        positions = self._positions.new_tensor([token.position for token in tokens])
-        self._positions = torch.cat([self._positions, positions])
-        self._on_branch = torch.cat([self._on_branch, on_branch])
+        self._positions = np.concatenate([self._positions, [token.position for token in tokens]])
+        self._on_branch = np.concatenate([self._on_branch, on_branch])
         self._new_branches = [token.branches[0] for token in tokens]
         self._masks = {}
 
     def attend(
-        self,
-        layer: int,
-        query: torch.Tensor,
-        key: torch.Tensor,
-        value: torch.Tensor,
-        scale: float | None,
-        window: int | None,
+        self, query: torch.Tensor, states: torch.Tensor, scale: float | None, window: int | None
     ) -> torch.Tensor:
-        """Take in the new tokens' keys and values, and attend. Shapes are (head, token, width)."""
-        end, (heads, added, width) = self._positions.shape[0], key.shape
-        states = self._room(end, key)[layer, :, None, :, :end]
-        states[0, 0, :, end - added :] = key
-        states[1, 0, :, end - added :] = value
+        """`query` is (head, token, width), and `states` are the pool's for this layer."""
+        keys, values = states.index_select(0, self._index).permute(1, 2, 0, 3)[:, None].unbind()
+        _, heads, _, width = keys.shape
         if window not in self._masks:
             self._masks[window] = self._mask(window, query.dtype, query.shape[0] // heads)
-        # Heads that share a key head go in as more queries, so that no key is copied.
+        # Heads that share a key head go in as more queries, so that no key is repeated.
         folded = query.reshape(1, heads, -1, width)
         output = scaled_dot_product_attention(
-            folded, states[0], states[1], self._masks[window], scale=scale
+            folded, keys, values, self._masks[window], scale=scale
         )
         return output.reshape(query.shape)
 
-    def first_branch(self) -> torch.Tensor:
-        """A copy of the keys and values along the prompt and the first reply."""
-        assert self.states is not None
-        return self.states.index_select(3, self._on_branch[:, 0].nonzero()[:, 0])
-
-    def _room(self, slots: int, like: torch.Tensor) -> torch.Tensor:
-        if self.states is None or not self._owned or self.states.shape[3] < slots:
-            heads, _, width = like.shape
-            grown = like.new_empty(self._depth, 2, heads, slots + slots // 4 + 64, width)
-            if self.states is not None:
-                grown[:, :, :, : self.states.shape[3]] = self.states
-            self.states, self._owned = grown, True
-        return self.states
+    def first_branch(self) -> Slots:
+        """The slots along the prompt and the first reply."""
+        return self.slots[self._on_branch[:, 0]]
 
     def _mask(self, window: int | None, dtype: torch.dtype, repeats: int) -> torch.Tensor:
         behind = self._positions[-len(self._new_branches) :, None] - self._positions
         visible = self._on_branch.T[self._new_branches] & (behind >= 0)
         if window:
             visible &= behind < window
-        return torch.where(visible, 0.0, -torch.inf).to(dtype).repeat(repeats, 1)
+        mask = torch.where(torch.from_numpy(visible).to(self._device), 0.0, -torch.inf)
+        return mask.to(dtype).repeat(repeats, 1)
 
 
 @dataclass(frozen=True)
-class Segment:
-    """One request's stretch of the packed row."""
-
-    cache: TreeCache
-    span: slice
+class PackedRow:
+    pool: SlotPool
+    slots: torch.Tensor
+    """One for each token of the row."""
+    spans: dict[Tree, slice]
 
 
 def _packed_attention(
@@ -103,20 +85,15 @@ def _packed_attention(
     value: torch.Tensor,
     attention_mask: None,
     *,
-    segments: list[Segment],
+    packed_row: PackedRow,
     scaling: float | None = None,
     **options: Any,
 ) -> tuple[torch.Tensor, None]:
+    added = torch.cat([key, value]).permute(2, 0, 1, 3)
+    states = packed_row.pool.write(module.layer_idx, packed_row.slots, added)
     outputs = [
-        segment.cache.attend(
-            module.layer_idx,
-            query[0, :, segment.span],
-            key[0, :, segment.span],
-            value[0, :, segment.span],
-            scaling,
-            options.get("sliding_window"),
-        )
-        for segment in segments
+        tree.attend(query[0, :, span], states, scaling, options.get("sliding_window"))
+        for tree, span in packed_row.spans.items()
     ]
     return torch.cat(outputs, dim=1).transpose(0, 1)[None], None
 

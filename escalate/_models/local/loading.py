@@ -1,7 +1,11 @@
-"""Loads a model once for each process, on the best device and in the fastest exact-enough type."""
+"""Loads a model once for each process and device, and gives it the engine that can run it."""
 
+import json
+import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,7 +13,9 @@ import transformers
 
 from escalate._base.errors import BadInput
 from escalate._models.local import attention
+from escalate._models.local.device import fastest_dtype
 from escalate._models.local.engine import Engine
+from escalate._models.local.plain import PlainEngine
 
 ARCHITECTURES = (
     "llama",
@@ -26,7 +32,7 @@ ARCHITECTURES = (
 
 @dataclass(frozen=True)
 class Loaded:
-    engine: Engine
+    engine: Engine | PlainEngine
     tokenizer: Any
     depth: int
     context: int
@@ -34,53 +40,58 @@ class Loaded:
 
 
 @cache
-def load(name: str, batch_size: int) -> Loaded:
-    device, dtype = _placement()
+def load(name: str, batch_size: int, device: str) -> Loaded:
+    dtype = fastest_dtype(device)
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(name)
         config = transformers.AutoConfig.from_pretrained(name)
-        _require_support(name, config)
-        model: Any = transformers.AutoModelForCausalLM.from_pretrained(
-            name, dtype=dtype, attn_implementation=attention.NAME
+        tokenizer.chat_template = tokenizer.chat_template or _processor_template(name)
+        packed = config.model_type in ARCHITECTURES
+        model = _auto_class(config).from_pretrained(
+            name, dtype=dtype, **({"attn_implementation": attention.NAME} if packed else {})
         )
+        model.to(device).eval()
     except BadInput:
         raise
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, ImportError, torch.OutOfMemoryError) as error:
         reason = str(error).strip().splitlines()[0].rstrip(".")
         raise BadInput(
             f"Could not load the model {name!r}: {reason}. Give a Hugging Face name or a folder, "
             "or a `url` if a server runs it."
         ) from error
-    if not tokenizer.chat_template:
-        raise BadInput(f"{name} has no chat template. Use its instruction-tuned version.")
     stop = model.generation_config.eos_token_id
     stop_ids = {tokenizer.eos_token_id, *(stop if isinstance(stop, list) else [stop])} - {None}
-    if (device, dtype) == ("cpu", torch.float32):
-        _lay_out_by_column(model)
-    blocks = model.base_model.layers
-    engine = Engine(model.to(device).eval(), blocks, batch_size)
-    return Loaded(
-        engine, tokenizer, len(blocks), config.max_position_embeddings, frozenset(stop_ids)
-    )
+    if packed and (device, dtype) == ("cpu", torch.float32):
+        lay_out_by_column(model)
+    engine = Engine(model, batch_size) if packed else PlainEngine(model, batch_size)
+    text = model.config.get_text_config(decoder=True)
+    depth = getattr(text, "num_decoder_layers", None) or text.num_hidden_layers
+    context = getattr(text, "max_position_embeddings", None) or getattr(text, "max_seq_len", None)
+    return Loaded(engine, tokenizer, depth, context or sys.maxsize, frozenset(stop_ids))
 
 
-def _require_support(name: str, config: Any) -> None:
-    if config.model_type not in ARCHITECTURES:
-        raise BadInput(
-            f"{name} is a {config.model_type} model, and only {', '.join(ARCHITECTURES)} models "
-            "run in process. Serve it with vLLM and give its `url`."
-        )
+def _processor_template(name: str) -> Any:
+    """Many multimodal models keep their template in a file that no tokenizer reads."""
+    with suppress(OSError, KeyError):
+        if path := transformers.utils.hub.cached_file(name, "chat_template.json"):
+            return json.loads(Path(path).read_bytes())["chat_template"]
+    raise BadInput(f"{name} has no chat template. Use its instruction-tuned version.")
 
 
-def _lay_out_by_column(model: Any) -> None:
+def _auto_class(config: Any) -> Any:
+    if config.is_encoder_decoder:
+        return transformers.AutoModelForSeq2SeqLM
+    if type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        return transformers.AutoModelForCausalLM
+    if type(config) in transformers.MODEL_FOR_MULTIMODAL_LM_MAPPING:
+        return transformers.AutoModelForMultimodalLM
+    return transformers.AutoModelForSeq2SeqLM
+
+
+def lay_out_by_column(model: Any) -> None:
     """The same weights, in the order that a CPU multiplies twice as fast by a few rows."""
     for module in model.modules():
-        if isinstance(module, torch.nn.Linear):
-            module.weight = torch.nn.Parameter(module.weight.T.contiguous().T, requires_grad=False)
-
-
-def _placement() -> tuple[str, torch.dtype]:
-    if torch.cuda.is_available():
-        return "cuda", torch.bfloat16 if torch.cuda.is_bf16_supported() else torch.float32
-    # Without the instruction, bfloat16 is emulated and several times slower than float32.
-    return "cpu", torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+        if isinstance(module, torch.nn.Linear) and module.weight.is_contiguous():
+            # In place, so that no second copy stays behind and tied embeddings stay tied.
+            rows = module.weight.data
+            module.weight.data = rows.view(rows.shape[::-1]).copy_(rows.T.contiguous()).T

@@ -2,18 +2,19 @@
 
 import numpy as np
 import torch
-from jinja2 import TemplateError
 from torch.nn.functional import normalize
 
 from escalate._base.errors import BadInput, RequestFailed
 from escalate._chat.completion import Completion, Features, Reply
 from escalate._chat.confidence import summarise
 from escalate._chat.messages import Prompt, written_out
+from escalate._models.local.chat_template import ChatTemplate
+from escalate._models.local.device import choose_device
 from escalate._models.local.loading import load
 from escalate._models.local.request import Request, Sampling
 from escalate._models.settings import Layer, ModelSettings, layer_name, layer_number
 from escalate._models.signatures import with_signatures
-from escalate._models.templates import SAMPLE, SAMPLE_TOOL, for_template, template_name
+from escalate._models.templates import SAMPLE, SAMPLE_TOOL, template_name
 
 BLENDED_DEPTHS = (0.5, 0.625, 0.75, 0.875)
 
@@ -22,12 +23,13 @@ class LocalModel:
     def __init__(self, settings: ModelSettings, layer: Layer | None, window: int | None) -> None:
         self._window = window
         self._settings = settings
-        self._loaded = load(settings.model, settings.batch_size)
+        self._loaded = load(settings.model, settings.batch_size, choose_device(settings.device))
         self._tokenizer = self._loaded.tokenizer
+        self._chat_template = ChatTemplate(self._tokenizer, settings)
         self._layers = tuple(map(self._layer_number, (layer, *BLENDED_DEPTHS))) if layer else ()
         # Some templates, SmolLM2's among them, drop tools without a word.
         self._signatures = settings.tool_format == "signatures" or (
-            SAMPLE_TOOL not in self._apply_template(SAMPLE)
+            SAMPLE_TOOL not in self._chat_template.apply(SAMPLE)
         )
 
     def check(self) -> None:
@@ -47,12 +49,8 @@ class LocalModel:
         prompt_ids = self._encode(self._render(prompt))
         self._require_room(len(prompt_ids) + 1)
         limit = min(settings.max_tokens, self._loaded.context - len(prompt_ids))
-        sampling = Sampling(
-            0.0 if greedy else settings.temperature,
-            settings.top_p,
-            seed,
-            is_last=lambda reply: len(reply) >= limit or self._has_stopped(reply),
-        )
+        temperature = 0.0 if greedy else settings.temperature
+        sampling = Sampling(temperature, settings.top_p, seed, limit, self._has_stopped)
         request = Request(prompt_ids, [[] for _ in range(n)], self._layers, sampling)
         self._loaded.engine.run(request)
         sampled = [branch.ids for branch in request.branches]
@@ -91,22 +89,7 @@ class LocalModel:
         return ids[: self._window // 2] + ids[-(self._window // 2) :]
 
     def _render(self, prompt: Prompt) -> str:
-        return self._apply_template(with_signatures(prompt) if self._signatures else prompt)
-
-    def _apply_template(self, prompt: Prompt) -> str:
-        try:
-            text: str = self._tokenizer.apply_chat_template(
-                [for_template(message) for message in prompt.messages],
-                tools=prompt.tools or None,
-                add_generation_prompt=True,
-                tokenize=False,
-                **self._settings.extra_body.get("chat_template_kwargs", {}),
-            )
-        except TemplateError as error:
-            raise RequestFailed(
-                f"{self._settings.model}'s chat template refuses: {error}"
-            ) from error
-        return text
+        return self._chat_template.apply(with_signatures(prompt) if self._signatures else prompt)
 
     def _encode(self, text: str) -> list[int]:
         return list(self._tokenizer.encode(text, add_special_tokens=False, verbose=False))

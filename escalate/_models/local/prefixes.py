@@ -1,45 +1,84 @@
-"""Keeps the keys and values of recent steps, so that the next step reads only what is new."""
+"""Keeps the keys and values of recent steps, so that the next step reads only what is new.
 
-from typing import NamedTuple
+Single steps share little but their opening, so few are kept. Episodes earn more by coming back.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
+from escalate._models.local.slots import SlotPool, Slots
+
+MIN_BYTES = 256 * 1024**2
 MAX_BYTES = 4 * 1024**3
+MIN_PROMPTS = 8
 MAX_PROMPTS = 256
+REWRITTEN_TOKENS = 8
+"""Some templates end a prompt with a few tokens that they leave out of the history."""
 
 
-class _Entry(NamedTuple):
+@dataclass(eq=False)
+class _Entry:
     tokens: NDArray[np.int64]
     prompt_length: int
-    states: torch.Tensor
+    slots: Slots
+    """Empty once evicted. The tokens stay, to recognise an episode that comes back late."""
+    awaited_by: list[int] | None = None
 
 
 class PrefixCache:
-    def __init__(self) -> None:
+    def __init__(self, pool: SlotPool) -> None:
+        self._pool = pool
         self._entries: list[_Entry] = []
+        self._room = MIN_PROMPTS
 
-    def longest(self, tokens: list[int]) -> torch.Tensor | None:
-        """The states of as much of the start of `tokens` as is kept."""
-        wanted = np.array(tokens, dtype=np.int64)
-        length, best = max(
-            ((_shared(wanted, entry.tokens), index) for index, entry in enumerate(self._entries)),
-            default=(0, 0),
-        )
-        return self._entries[best].states[:, :, :, :length] if length else None
+    def expect(self, prompt: list[int]) -> None:
+        """Note a prompt as it arrives, so that the step that it follows outlasts its wait."""
+        wanted = np.array(prompt, dtype=np.int64)
+        for age, entry in enumerate(reversed(self._entries)):
+            if _shared(wanted, entry.tokens) >= entry.prompt_length - REWRITTEN_TOKENS:
+                entry.awaited_by = prompt
+                if len(prompt) > entry.prompt_length + REWRITTEN_TOKENS:
+                    self._room = max(self._room, MIN_PROMPTS + 2 * age)
+                return
 
-    def keep(self, prompt: list[int], reply: list[int], states: torch.Tensor) -> None:
-        """`states` begin with those of the prompt and the reply."""
-        added = np.array(prompt + reply, dtype=np.int64)
+    def longest(self, prompt: list[int]) -> Slots:
+        """The slots of as much of its start as is kept. The last token is always read again."""
+        for entry in self._entries:
+            if entry.awaited_by is prompt:
+                entry.awaited_by = None
+        wanted = np.array(prompt[:-1], dtype=np.int64)
+        found = (entry.slots[: _shared(wanted, entry.tokens)] for entry in self._entries)
+        return max(found, key=len, default=wanted[:0])
+
+    def keep(self, prompt: list[int], reply: list[int], slots: Slots) -> None:
+        """`slots` begin with those of the prompt and the reply."""
+        tokens = np.array(prompt + reply, dtype=np.int64)
+        added = _Entry(tokens, len(prompt), self._pool.hold(slots[: len(tokens)]))
         # An episode's earlier prompt is a prefix of this one, which now serves for both.
-        self._entries = [e for e in self._entries if _shared(added, e.tokens) < e.prompt_length]
-        self._entries.append(_Entry(added, len(prompt), states))
-        while (
-            len(self._entries) > MAX_PROMPTS
-            or sum(entry.states.nbytes for entry in self._entries) > MAX_BYTES
-        ):
-            del self._entries[0]
+        for entry in [e for e in self._entries if _shared(tokens, e.tokens) >= e.prompt_length]:
+            added.awaited_by = added.awaited_by or entry.awaited_by
+            self._forget(entry)
+        self._entries.append(added)
+        if len(self._entries) > MAX_PROMPTS:
+            self._forget(self._entries[0])
+        self._evict([e for e in self._entries[: -self._room] if not e.awaited_by], MIN_BYTES)
+        self._evict(sorted(self._entries[:-1], key=lambda e: bool(e.awaited_by)), MAX_BYTES)
+
+    def clear(self) -> None:
+        while self._entries:
+            self._forget(self._entries[0])
+
+    def _evict(self, entries: list[_Entry], down_to: int) -> None:
+        for entry in entries:
+            if len(entry.slots) and self._pool.bytes_held > down_to:
+                self._pool.release(entry.slots)
+                entry.slots = entry.slots[:0]
+
+    def _forget(self, entry: _Entry) -> None:
+        self._pool.release(entry.slots)
+        self._entries.remove(entry)
 
 
 def _shared(a: NDArray[np.int64], b: NDArray[np.int64]) -> int:

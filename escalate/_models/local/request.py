@@ -1,13 +1,18 @@
 """One prompt and its replies on their way through the engine."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
 from random import Random
 from typing import NamedTuple
 
 import torch
+
+from escalate._base.errors import RequestFailed
+
+PREDICTIONS_AT_ONCE = 128
+"""It bounds the memory for logits."""
 
 
 class Token(NamedTuple):
@@ -22,7 +27,15 @@ class Sampling:
     temperature: float
     top_p: float
     seed: int
-    is_last: Callable[[list[int]], bool]
+    limit: int
+    has_stopped: Callable[[list[int]], bool]
+
+    def is_last(self, reply: list[int]) -> bool:
+        return len(reply) >= self.limit or self.has_stopped(reply)
+
+    def draw(self, logits: torch.Tensor, number: int, offset: int) -> int:
+        """Sample i uses seed + i, as in vLLM, whatever else is in the batch."""
+        return _draw(logits, self, Random(f"{self.seed + number} {offset}").random())
 
 
 class Branch:
@@ -34,6 +47,10 @@ class Branch:
         self.entropies: list[float] = []
         self.state_sum: torch.Tensor | None = None
         self.last_state: torch.Tensor | None = None
+
+    def note_guess(self, logprobs: torch.Tensor, entropy: float) -> None:
+        self.logprobs.append(float(logprobs[self.ids[len(self.logprobs)]]))
+        self.entropies.append(entropy)
 
 
 class Request:
@@ -53,7 +70,7 @@ class Request:
         """Like each state, it has a row for each of `layers`."""
         self.pending: deque[Token] = deque()
         self.done: Future[None] = Future()
-        self._sampling = sampling
+        self.sampling = sampling
 
     def begin(self, cached: int) -> None:
         """Queue every known token but the first `cached` of the prompt."""
@@ -61,9 +78,12 @@ class Request:
         self.pending += (
             Token(self.prompt[i], i, everyone) for i in range(cached, len(self.prompt))
         )
-        level = [] if self._sampling else [self.pending[-1]]
+        level = [] if self.sampling else [self.pending[-1]]
         while level := [child for token in level for child in self._children(token)]:
             self.pending += level
+
+    def fail(self, error: Exception) -> None:
+        self.done.set_exception(RequestFailed(f"The model failed in process: {error}"))
 
     @property
     def reading_prompt(self) -> bool:
@@ -87,13 +107,10 @@ class Request:
         offset = self.offset(token)
         for number in token.branches:
             branch = self.branches[number]
-            if self._sampling:
-                # Sample i uses seed + i, as in vLLM, whatever else is in the batch.
-                chance = Random(f"{self._sampling.seed + number} {offset}").random()
-                branch.ids.append(_draw(logprobs, self._sampling, chance))
-            branch.logprobs.append(float(logprobs[branch.ids[offset]]))
-            branch.entropies.append(entropy)
-        if self._sampling:
+            if self.sampling:
+                branch.ids.append(self.sampling.draw(logprobs, number, offset))
+            branch.note_guess(logprobs, entropy)
+        if self.sampling:
             self.pending += self._children(token)
 
     def _children(self, token: Token) -> list[Token]:
@@ -101,9 +118,18 @@ class Request:
         groups = defaultdict(list)
         for number in token.branches:
             ids = self.branches[number].ids
-            if not (self._sampling.is_last(ids) if self._sampling else len(ids) == offset + 1):
+            if not (self.sampling.is_last(ids) if self.sampling else len(ids) == offset + 1):
                 groups[ids[offset]].append(number)
         return [Token(id_, token.position + 1, tuple(group)) for id_, group in groups.items()]
+
+
+def guesses(logits: torch.Tensor) -> Iterator[tuple[torch.Tensor, float]]:
+    """The log-probabilities and the entropy of each row."""
+    for rows in logits.split(PREDICTIONS_AT_ONCE):  # type: ignore[no-untyped-call]
+        logprobs = rows.float().log_softmax(dim=1)
+        # The floor keeps exp clear of subnormal numbers, which are many times slower.
+        floored = logprobs.clamp(min=-60)
+        yield from zip(logprobs, (-floored.exp().mul_(floored).sum(dim=1)).tolist(), strict=True)
 
 
 def _draw(logits: torch.Tensor, sampling: Sampling, chance: float) -> int:

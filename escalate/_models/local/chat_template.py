@@ -1,0 +1,59 @@
+"""A tokenizer's chat template, given the messages in a form that it takes."""
+
+from typing import Any
+
+from jinja2 import TemplateError
+
+from escalate._base.errors import RequestFailed
+from escalate._chat.messages import Message, Prompt
+from escalate._models.settings import ModelSettings
+from escalate._models.templates import for_template
+
+_PROBE = "Mind the tide."
+
+
+class ChatTemplate:
+    def __init__(self, tokenizer: Any, settings: ModelSettings) -> None:
+        self._tokenizer = tokenizer
+        self._settings = settings
+        self._wants_parts, self._takes_system = False, True
+        # Some multimodal templates read only lists of parts, and Gemma 2's has no system role.
+        self._wants_parts = not self._shows({"role": "user", "content": _PROBE})
+        self._takes_system = self._shows(
+            {"role": "system", "content": _PROBE}, {"role": "user", "content": "Hi"}
+        )
+
+    def apply(self, prompt: Prompt) -> str:
+        messages = [for_template(message) for message in prompt.messages]
+        if not self._takes_system:
+            messages = _without_system(messages)
+        if self._wants_parts:
+            messages = [m | {"content": [{"type": "text", "text": m["content"]}]} for m in messages]
+        try:
+            text: str = self._tokenizer.apply_chat_template(
+                messages,
+                tools=prompt.tools or None,
+                add_generation_prompt=True,
+                tokenize=False,
+                **self._settings.extra_body.get("chat_template_kwargs", {}),
+            )
+        except TemplateError as error:
+            raise RequestFailed(
+                f"{self._settings.model}'s chat template refuses: {error}"
+            ) from error
+        return text
+
+    def _shows(self, *messages: Message) -> bool:
+        try:
+            return _PROBE in self.apply(Prompt(list(messages)))
+        except RequestFailed:
+            return False
+
+
+def _without_system(messages: list[Message]) -> list[Message]:
+    """The system's text opens the first user message instead."""
+    rules = [message["content"] for message in messages if message["role"] == "system"]
+    turns = [message for message in messages if message["role"] != "system"]
+    if turns and turns[0]["role"] == "user":
+        rules.append(turns.pop(0)["content"])
+    return [{"role": "user", "content": "\n\n".join(rules)}, *turns] if rules else turns

@@ -1,0 +1,40 @@
+"""One store for a model's keys and values. A token has one slot, however many prompts share it."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+Slots = NDArray[np.int64]
+
+
+class SlotPool:
+    def __init__(self) -> None:
+        self._holders = np.zeros(0, dtype=np.int64)
+        self._layers: dict[int, torch.Tensor] = {}
+
+    @property
+    def bytes_held(self) -> int:
+        each = sum(states[0].nbytes for states in self._layers.values())
+        return each * int(np.count_nonzero(self._holders))
+
+    def take(self, count: int) -> Slots:
+        """The lowest free slots, since memory that is never written costs nothing on a CPU."""
+        if (short := count - np.count_nonzero(self._holders == 0)) > 0:
+            self._holders = np.pad(self._holders, (0, short + len(self._holders) // 4))
+        return self.hold(np.flatnonzero(self._holders == 0)[:count])
+
+    def hold(self, slots: Slots) -> Slots:
+        self._holders[slots] += 1
+        return slots
+
+    def release(self, slots: Slots) -> None:
+        self._holders[slots] -= 1
+
+    def write(self, layer: int, slots: torch.Tensor, added: torch.Tensor) -> torch.Tensor:
+        """All the layer's states with `added` in place, as (slot, key or value, head, width)."""
+        states = self._layers.get(layer, added[:0])
+        if len(states) < len(self._holders):
+            grown = added.new_empty(len(self._holders), *added.shape[1:])
+            grown[: len(states)] = states
+            states = self._layers[layer] = grown
+        return states.index_copy_(0, slots, added)
