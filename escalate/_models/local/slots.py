@@ -19,7 +19,7 @@ class SlotPool:
 
     def take(self, count: int) -> Slots:
         """The lowest free slots, since memory that is never written costs nothing on a CPU."""
-        if (short := count - np.count_nonzero(self._holders == 0)) > 0:
+        if (short := count - int(np.count_nonzero(self._holders == 0))) > 0:
             self._holders = np.pad(self._holders, (0, short + len(self._holders) // 4))
         return self.hold(np.flatnonzero(self._holders == 0)[:count])
 
