@@ -6,6 +6,9 @@ from numpy.typing import NDArray
 
 Slots = NDArray[np.int64]
 
+LEAST_CPU_BYTES = 32 * 1024**2
+"""For each layer. malloc maps this much afresh, while smaller steps leave holes in its heap."""
+
 
 class SlotPool:
     def __init__(self) -> None:
@@ -34,7 +37,9 @@ class SlotPool:
         """All the layer's states with `added` in place, as (slot, key or value, head, width)."""
         states = self._layers.get(layer, added[:0])
         if len(states) < len(self._holders):
-            grown = added.new_empty(len(self._holders), *added.shape[1:])
+            least = LEAST_CPU_BYTES // added[0].nbytes + 1 if added.is_cpu else 0
+            grown = added.new_empty(max(least, len(self._holders)), *added.shape[1:])
             grown[: len(states)] = states
             states = self._layers[layer] = grown
-        return states.index_copy_(0, slots, added)
+        states[slots] = added
+        return states
