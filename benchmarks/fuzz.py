@@ -22,6 +22,11 @@ from types import SimpleNamespace
 from typing import Any
 
 TESTS = Path(__file__).parents[1] / "tests/test_fuzz.py"
+SURROUNDINGS = [
+    *[("", "")] * 3,
+    *(("[f(a=", ")]"), ('{"f": {"a": ', "}}"), ("f{a:", "}"), ("<f><a>", "</a></f>")),
+    *(("```py\n", "\n```"), ("Action: ", "")),
+]
 
 
 def shapes(examples: str, *tests: str) -> None:
@@ -41,12 +46,13 @@ def growth(seconds: str) -> None:
     def cost(reply: str) -> float:
         start = time.process_time()
         checks.parse_action(reply, checks.TOOLS)
+        checks.parse_action(reply)
         return time.process_time() - start
 
     tried = 0
     while time.process_time() < deadline:
         tried += 1
-        head, tail = random.choice([("", ""), ("[f(a=", ")]"), ('{"f": {"a": ', "}}")])
+        head, tail = random.choice(SURROUNDINGS)
         left, middle, right = (
             "".join(random.choices(checks.PIECES, k=random.randint(0, 3))) for _ in range(3)
         )

@@ -32,6 +32,8 @@ CALL = {"id": "1", "type": "function", "function": {"name": "f", "arguments": '{
 MESSAGES = [
     {"role": "assistant", "content": [{"type": "text", "text": "Hi"}], "tool_calls": [CALL]},
     {"content": None, "function_call": {"name": "f", "arguments": {"a": [1], "from": {"b": 2}}}},
+    {"tool_calls": [{"type": "custom", "custom": {"name": "f", "input": "x"}}], "refusal": "No."},
+    {"content": "", "reasoning": "<f><a>1</a></f>"},
     {"choices": [{"finish_reason": "stop", "message": {"content": "[f(1), g.h()]"}}]},
 ]
 REPLIES = [
@@ -39,12 +41,19 @@ REPLIES = [
     '<tool_call>{"name": "f", "arguments": {"a": [1.5, true]}}</tool_call>',
     "Sure:\n```json\n[{'f': '{\"a\": 1}'}]\n```\nf(1); g_h()",
     '<function=f>{"a": 1}</function> [TOOL_CALLS]f[ARGS]{}',
+    "<tool_call><function=f><parameter=a>[1]</parameter></function></tool_call><f a='1'/>",
+    '<|tool_call>call:f{a:1,from:<|"|>x<|"|>}<tool_call|><tool_call>g.h</tool_call>',
+    "Thought: Hm.\nAction: f\nAction Input: a=1\nAction: f[2]\n```bash\ncat <<a\n```\na\n```",
 ]
 PIECES = [
     *"[](){}=,:;.'\"\n`\\ -*#1ax\0é\u0301\u0323\ud800",
     *("f(", "[f(", "a=", "g.h", '"a"', "'''", "**", "1e9", "0x", " if ", " for ", "not ", "from"),
     *("lambda ", "print ", '{"name": "f", "arguments": ', '{"f": ', "```", "```json\n"),
     *("<tool_call>", "</tool_call>", "<think>", "</think>", "<function=f>", "[TOOL_CALLS]f[ARGS]"),
+    *("f", "f{", "a:", "<f>", "</f>", "<a>", "</a>", "<parameter=a>", "</parameter>", "<f a="),
+    *("</function>", '<invoke name="f">', "<arg_key>", "<|tool_sep|>", '<|"|>', "to=functions."),
+    *("call:", "print(", "<|python_tag|>", "analysis", "```bash\n", "```py\n", "<<a\n", "<code>"),
+    *("\nAction: ", "\nAction Input: ", "Thought: ", "<action>", '{"tool": "f", "input": '),
 ]
 UNIT_TESTS = [
     "assert (b := Box(1)).f() and isclose(sorted(b.g[0]), 2) in [f(x) + f(1) for x in (1, 2)]",
@@ -235,6 +244,12 @@ job_settings = st.lists(st.builds("{}={}".format, job_keys, toml_values), max_si
 @given(texts, st.sampled_from([TOOLS, None]))
 def test_any_text(text, tools):
     check_reply(text, tools)
+
+
+@given(st.sampled_from(REPLIES), st.integers(0, 90), st.integers(0, 9), texts)
+def test_any_damaged_reply(reply, start, length, text):
+    for tools in TOOLS, None:
+        check_reply(reply[:start] + text + reply[start + length :], tools)
 
 
 @given(damaged(MESSAGES, any_values))

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from escalate._actions.action import underscored
-from escalate._actions.parse import parse_action
+from escalate._actions.parse import parse_action, parse_tool_calls
 from escalate._base.errors import BadInput, suggestion
 from escalate._chat.messages import Message, Prompt, Tool, digest
 from escalate._tasks.environment import Environment, Episode, Task
@@ -54,7 +54,8 @@ class BfclSingleTurn(Environment):
         return SingleTurn(prompt, partial(self._is_correct, row))
 
     def _is_correct(self, row: dict[str, Any], reply: Message) -> bool:
-        action = parse_action(reply, row["function"])
+        # Some tasks offer no function, and a code block in their answer calls none.
+        action = (parse_action if row["function"] else parse_tool_calls)(reply, row["function"])
         if row["category"].endswith("irrelevance"):
             # Stricter than the official rule, which lets a malformed call pass as no call.
             return action.valid and not action.calls

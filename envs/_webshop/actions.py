@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from escalate._actions.action import Call
-from escalate._actions.parse import parse_action
+from escalate._actions.parse import parse_tool_calls
 from escalate._chat.messages import Message, Tool, text_of
 
 _PARAMETERS = {"search": "keywords", "click": "value"}
@@ -61,7 +61,7 @@ Reader = Callable[[Message], ShopAction | None]
 
 def read_action(reply: Message) -> ShopAction | None:
     """The one action in `reply`, or None. Whether the page allows it is a separate matter."""
-    parsed = parse_action(reply, _KNOWN_TOOLS)
+    parsed = parse_tool_calls(reply, _KNOWN_TOOLS)
     if parsed.calls:
         return _from_call(parsed.calls[0]) if len(parsed.calls) == 1 else None
     if not parsed.valid:

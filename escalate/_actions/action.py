@@ -27,13 +27,21 @@ class Action:
     calls: tuple[Call, ...] = ()
     text: str = ""
     error: str | None = None
+    _refused: bool = field(default=False, repr=False)
 
     @property
     def valid(self) -> bool:
         return self.error is None
 
+    @property
+    def _is_prose(self) -> bool:
+        """Whether this is a plain answer, whose words `same_action` does not compare."""
+        return self.valid and not self.calls and not self._refused
+
     @cached_property
     def _key(self) -> Hashable:
+        if not self.calls:
+            return self._refused
         # Calls stay in order: `cd` then `rm` is not `rm` then `cd`.
         return tuple((call._identity, _given(call)) for call in self.calls)
 

@@ -1,57 +1,72 @@
-"""Reads a reply as an action: drops its reasoning, finds its calls, binds them to schemas."""
+"""Reads a reply as an action: sets its reasoning aside, finds its calls, binds them to schemas."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from escalate._actions.action import Action, Call, Malformed, underscored
+from escalate._actions.action import Action, Malformed
 from escalate._actions.json_calls import as_json, calls_in
 from escalate._actions.python_calls import RawCall
+from escalate._actions.reasoning import split_reasoning
 from escalate._actions.scan import Scanner
-from escalate._chat.messages import Message, Tool, as_message, function_of, parameters_of, text_of
+from escalate._actions.text_actions import with_tools, without_tools
+from escalate._actions.toolbox import Toolbox
+from escalate._chat.messages import Message, Tool, as_message, text_of
 
 MAX_CHARACTERS = 1_000_000
-MAX_DEPTH = 64
 
-Schemas = dict[str, dict[str, Any]]
-
-_REASONING_TAGS = "think|thinking|reasoning"
-REASONING_START = re.compile(rf"\s*<({_REASONING_TAGS})>")
-REASONING_END = re.compile(rf"</(?:{_REASONING_TAGS})>")
+Reader = Callable[[str, Toolbox], list[RawCall]]
 
 
 def parse_action(reply: object, tools: Sequence[Tool] | None = None) -> Action:
     """Read reply text or an OpenAI message as an action. A bad reply gives an invalid action.
 
     With `tools`, names take their schema's spelling and positional arguments get their names.
+    Without, a fenced command or a ReAct action is a call too.
     """
-    schemas, text = _by_name(tools or ()), ""
+    return _parse(reply, Toolbox(tools or ()), with_tools if tools else without_tools)
+
+
+def parse_tool_calls(reply: object, tools: Sequence[Tool] | None) -> Action:
+    """As `parse_action`, for an environment that has its own reading of any other text."""
+    return _parse(reply, Toolbox(tools or ()), _scan)
+
+
+def _parse(reply: object, tools: Toolbox, read: Reader) -> Action:
+    text = ""
     try:
         body = as_message(reply)
         message = _first_choice(body) if "choices" in body else body
-        text = text_of({"content": as_json(message.get("content"))})
-        structured = as_json(message.get("tool_calls") or message.get("function_call") or [])
-        if len(text) + len(str(structured)) > MAX_CHARACTERS:
-            raise Malformed(f"the reply is over {MAX_CHARACTERS:,} characters")
-        text = _without_reasoning(text).strip()
+        content = as_json(message.get("content"))
+        text, structured = text_of({"content": content}), _structured(message)
+        _check_length(len(text) + len(str(structured)))
+        reasoning, said = split_reasoning(text)
         calls = calls_in(structured)
-        # A server leaves in the text the blocks that it could not parse.
-        if not calls or "<tool_call>" in text:
-            is_tool = (lambda name: bool(_schema_for(name, schemas))) if schemas else None
-            written = Scanner(text, is_tool).calls()
-            calls = calls or written
-        return Action(tuple(_bind(call, schemas) for call in calls), text)
+        if said is None:
+            # A model may go from its reasoning straight into a call's markup.
+            written = _scan(reasoning, tools) if _ends_in_markup(reasoning) else []
+            if not written:
+                raise Malformed("the reply ends inside its reasoning")
+            return Action(tuple(map(tools.bind, calls or written)))
+        text, refused = said.strip(), _refuses(message, content)
+        if calls:
+            # A server leaves in the text the blocks that it could not parse.
+            if "<tool_call>" in text:
+                _scan(text, tools)
+        elif text or refused:
+            calls = read(text, tools)
+        else:
+            reasoning = reasoning.strip() or _reasoning(message)
+            _check_length(len(reasoning))
+            calls = read(reasoning, tools)
+        return Action(tuple(map(tools.bind, calls)), text, _refused=refused)
     except Malformed as error:
         return Action(text=text, error=str(error))
     except RecursionError:
         return Action(text=text, error="the reply is nested too deeply")
 
 
-def _by_name(tools: Sequence[Tool]) -> Schemas:
-    """Either spelling finds a tool, and its own comes first. What has no name is no tool."""
-    functions = (function_of(tool) for tool in tools if isinstance(tool, Mapping))
-    schemas = {name: f for f in functions if isinstance(name := f.get("name"), str)}
-    return {underscored(name): schema for name, schema in schemas.items()} | schemas
+def _scan(text: str, tools: Toolbox) -> list[RawCall]:
+    return Scanner(text, tools).calls()
 
 
 def _first_choice(completion: dict[str, Any]) -> Message:
@@ -63,55 +78,26 @@ def _first_choice(completion: dict[str, Any]) -> Message:
     raise Malformed("the completion holds no message")
 
 
-def _without_reasoning(text: str) -> str:
-    if not REASONING_START.match(text):
-        # Some chat templates open the block themselves.
-        end = REASONING_END.search(text)
-        return text[end.end() :] if end and not _ends_inside_argument(text[: end.start()]) else text
-    position = 0
-    while start := REASONING_START.match(text, position):
-        closing = f"</{start[1]}>"
-        if (found := text.find(closing, start.end())) < 0:
-            raise Malformed("the reply ends inside its reasoning")
-        position = found + len(closing)
-    return text[position:]
+def _structured(message: Message) -> Any:
+    calls = as_json(message.get("tool_calls") or message.get("function_call") or [])
+    # Snowflake puts a blank `function_call` in every message.
+    return [] if calls == {"name": "", "arguments": ""} else calls
 
 
-def _ends_inside_argument(text: str) -> bool:
-    line = text.rpartition("\n")[2]
-    return line.count('"') % 2 == 1 or sum(map(line.count, "([{")) > sum(map(line.count, ")]}"))
+def _reasoning(message: Message) -> str:
+    fields = (message.get(key) for key in ("reasoning", "reasoning_content"))
+    return next((text.strip() for text in fields if isinstance(text, str) and text), "")
 
 
-def _schema_for(name: str, schemas: Schemas) -> dict[str, Any]:
-    return schemas.get(name) or schemas.get(underscored(name)) or {}
+def _refuses(message: Message, content: object) -> bool:
+    parts = content if isinstance(content, list) else []
+    return any(isinstance(part, dict) and part.get("refusal") for part in [message, *parts])
 
 
-def _bind(call: RawCall, schemas: Schemas) -> Call:
-    schema = _schema_for(call.name, schemas)
-    properties, required = parameters_of(schema)
-    if schema and len(call.positional) > len(properties):
-        raise Malformed(f"too many positional arguments for {call.name}")
-    names = map(str, properties if schema else range(len(call.positional)))
-    arguments = dict(zip(names, call.positional, strict=False))
-    if arguments.keys() & call.named.keys():
-        raise Malformed(f"an argument of {call.name} is given twice")
-    arguments |= call.named
-    _check_depth(arguments, MAX_DEPTH)
-    # Leaving out a required argument fails, whatever default the schema shows.
-    defaults = {
-        name: spec["default"]
-        for name, spec in properties.items()
-        if isinstance(spec, dict) and "default" in spec and name not in required
-    }
-    name = schema.get("name", call.name)
-    # A dot is only spelling, unless it tells two tools apart.
-    has_twin = schemas.get(underscored(name), schema) is not schema
-    return Call(name, arguments, name if has_twin else underscored(name), defaults)
+def _ends_in_markup(text: str) -> bool:
+    return text.rstrip().endswith(">")
 
 
-def _check_depth(value: Any, left: int) -> None:
-    if isinstance(value, dict | list):
-        if left == 0:
-            raise Malformed("the reply is nested too deeply")
-        for item in value.values() if isinstance(value, dict) else value:
-            _check_depth(item, left - 1)
+def _check_length(characters: int) -> None:
+    if characters > MAX_CHARACTERS:
+        raise Malformed(f"the reply is over {MAX_CHARACTERS:,} characters")

@@ -20,6 +20,10 @@ class RawCall(NamedTuple):
     named: dict[str, Any]
 
 
+Found = tuple[list[RawCall], int]
+"""The calls at one place, if any, and where to go on from."""
+
+NAME = r"[^\W\d][\w.-]*+"
 # Tools have parameters called `from` and `class`. They are renamed for the parse and back after.
 _RENAMED = "_escalate_keyword_"
 STRING = "|".join(

@@ -4,45 +4,55 @@ Something that starts as a call and does not parse makes the whole reply invalid
 """
 
 import re
-from collections.abc import Callable
 
 from escalate._actions.action import Malformed
-from escalate._actions.json_calls import ARGUMENT_KEYS, calls_in, read_values
-from escalate._actions.python_calls import STRING, RawCall, read_python_calls
+from escalate._actions.headed_calls import HEAD, read_headed
+from escalate._actions.json_calls import (
+    ARGUMENT_KEYS,
+    OTHER_ARGUMENT_KEYS,
+    OTHER_NAME_KEYS,
+    calls_in,
+    read_values,
+)
+from escalate._actions.python_calls import NAME, STRING, Found, RawCall, read_python_calls
+from escalate._actions.toolbox import Toolbox
 
-Found = tuple[list[RawCall], int]
-"""The calls at one place, if any, and where to go on from."""
-
-_NAME = r"[^\W\d][\w.-]*+"
 _TAG = r"(?i:</?tool_?call>)"
+_BARE = re.compile(rf"(?<![\w.-]){NAME}\(")
 _START = re.compile(
     rf"(?P<block>{_TAG})"
-    rf"|(?P<tagged><function={_NAME}>|\[TOOL_CALLS\]{_NAME}\[ARGS\])"
+    rf"|(?P<wrapped>(?:(?<![\w.-])print\(|<\|python_tag\|>)\s*+{NAME}\()"
+    rf"|(?P<headed>{HEAD})"
     rf"""|(?P<json>(?:\[\s*+)?\{{\s*+["'])"""
-    rf"|(?P<listed>\[\s*+{_NAME}(?:\(|=|\s*+\Z|\]\s*+\Z))"
-    rf"|(?P<bare>(?<![\w.-]){_NAME}\()"
+    rf"|(?P<listed>\[\s*+{NAME}(?:\(|=|\s*+\Z|\]\s*+\Z))"
+    rf"|(?P<bare>{_BARE.pattern})"
 )
-_WORD = re.compile(_NAME)
+_HEAD = re.compile(HEAD)
+_WORD = re.compile(NAME)
 _BRACKET = re.compile(rf"{STRING}|([\[({{])|([\])}}])", re.DOTALL)
 _CLOSING_TAG = re.compile(rf'"(?:\\.|[^"\\])*+"?|({_TAG})', re.DOTALL)
 _FENCE_OR_SPACE = r"(?:```[\w+-]*+[ \t]*+(?=\r?\n)|```(?:json|python)?|[`\s])"
 _NOTHING = re.compile(rf"{_FENCE_OR_SPACE}*+")
 _BETWEEN_CALLS = re.compile(r"[\s,;]*+")
-_LINE_END = re.compile(rf"[ \t`*.;,]*+(?:\r?\n|\Z|#)|[ \t]*+[,;]\s*+{_NAME}\(")
+_LINE_END = re.compile(rf"[ \t`*.;,]*+(?:\r?\n|\Z|#|<[/|])|[ \t]*+[,;]\s*+{NAME}\(")
+_BLOCK_END = re.compile(r"(?:[\s`]*+</(?!tool_?call>)\w++>){0,3}+[\s`]*+</tool_?call>", re.I)
+_PRINT_END = re.compile(r"\s*+\)")
 _LEFTOVER = re.compile(r"""[ \t,]*+(?:[\])}=]|["']\w++["']\s*+:|\w++=)|\.\w++\(""")
 _KEYWORD = re.compile(r"[(,]\s*+\w++\s*+=(?!=)")
-_NAMED = re.compile(r"""["'](?:name|function)["']\s*+:\s*+["']([^"']*+)""")
-_ARGUMENTS = re.compile(rf"""["'](?:{"|".join(ARGUMENT_KEYS)})["']\s*+:""")
+_ENTRY = r"""["'](?:{})["']\s*+:\s*+(?=["']([^"']*+)|)"""
+_NAMED, _ARGUMENTS, _OTHER_NAMED, _OTHER_ARGUMENTS = (
+    re.compile(_ENTRY.format("|".join(keys)))
+    for keys in (("name", "function"), ARGUMENT_KEYS, OTHER_NAME_KEYS, OTHER_ARGUMENT_KEYS)
+)
 _FIRST_KEY = re.compile(r"""\[?\s*+\{\s*+["']([^"']++)["']\s*+:\s*+(["']?[\[{])""")
 _MAX_UNCLOSED = 20
 
 
 class Scanner:
-    def __init__(self, text: str, is_tool: Callable[[str], bool] | None) -> None:
-        """Without `is_tool`, no tools are known, and form alone decides what is a call."""
+    def __init__(self, text: str, tools: Toolbox) -> None:
+        """Without tools, form alone decides what is a call."""
         self._text = text
-        self._is_tool = is_tool or (lambda name: False)
-        self._has_tools = is_tool is not None
+        self._tools = tools
         self._opening = _skip(_NOTHING, text, 0)
         self._after_call = -1
         self._unclosed = 0
@@ -50,7 +60,8 @@ class Scanner:
     def calls(self) -> list[RawCall]:
         readers = {
             "block": self._block,
-            "tagged": self._tagged,
+            "wrapped": self._wrapped,
+            "headed": self._headed,
             "json": self._json,
             "listed": self._listed,
             "bare": self._bare,
@@ -67,6 +78,8 @@ class Scanner:
         return calls
 
     def _block(self, opening: re.Match[str]) -> Found:
+        if opening[0][1] != "/" and (found := self._headed_block(opening)):
+            return found
         tags = (token for token in _CLOSING_TAG.finditer(self._text, opening.end()) if token[1])
         closing = next(tags, None)
         if opening[0][1] == "/" or closing is None or closing[0][1] != "/":
@@ -78,42 +91,65 @@ class Scanner:
             raise Malformed("a <tool_call> block is empty")
         return calls, closing.end()
 
-    def _tagged(self, tag: re.Match[str]) -> Found:
-        """Llama's `<function=f>{...}` and Mistral's `[TOOL_CALLS]f[ARGS]{...}`."""
-        end = self._closing(tag.end())
-        call = {"name": _WORD.findall(tag[0])[1], "arguments": self._text[tag.end() : end]}
-        if end is None:
-            raise Malformed("a call has no arguments, or does not close them")
-        return calls_in(call), end
+    def _headed_block(self, opening: re.Match[str]) -> Found | None:
+        """The tag stands before a name, as in GLM's calls, or around a call with its own head."""
+        for start in opening.start(), _skip(_NOTHING, self._text, opening.end()):
+            if (head := _HEAD.match(self._text, start)) and (found := self._headed(head))[0]:
+                return found
+        return None
+
+    def _headed(self, start: re.Match[str]) -> Found:
+        calls, end = read_headed(self._text, start.start(), self._tools)
+        # Models often leave out the opening of the block, and keep its end.
+        return calls, _skip(_BLOCK_END, self._text, end) if calls else end
+
+    def _wrapped(self, start: re.Match[str]) -> Found:
+        """Gemma's `print(api.f(a=1))` and Llama's `<|python_tag|>f.call(a=1)`."""
+        written = _WORD.findall(start[0])[-1]
+        name, is_printed = self._tools.find(written), start[0].startswith("print")
+        if is_printed and not (name or written.startswith("default_api.")):
+            return self._bare(_BARE.match(self._text, start.start()) or start)
+        end = self._closing(start.end() - 1) or len(self._text)
+        name = name or written.removeprefix("default_api.").removesuffix(".call")
+        calls = read_python_calls("f" + self._text[start.end() - 1 : end])
+        end = _skip(_PRINT_END, self._text, end) if is_printed else end
+        return [call._replace(name=name) for call in calls], end
 
     def _json(self, start: re.Match[str]) -> Found:
         end = self._closing(start.start())
         text = self._text[start.start() : end]
-        named, first = _NAMED.search(text), _FIRST_KEY.match(text)
-        is_call = named and (_ARGUMENTS.search(text) or self._is_tool(named[1]))
+        first = _FIRST_KEY.match(text)
         # BFCL's own results are keyed by the tool's name, with the arguments in a string.
-        is_keyed = first and (first[2] == '"{' or self._is_tool(first[1]))
-        if is_call or is_keyed:
+        is_keyed = first and (first[2] == '"{' or first[1] in self._tools)
+        if is_keyed or self._names_a_call(text):
             return calls_in(read_values(text)), end or len(self._text)
         return [], end or start.end()
+
+    def _names_a_call(self, text: str) -> bool:
+        name, other = (_first_value(keys, text) for keys in (_NAMED, _OTHER_NAMED))
+        if name and (name in self._tools or _ARGUMENTS.search(text) or '"tool_use"' in text):
+            return True
+        if not other or not (_ARGUMENTS.search(text) or _OTHER_ARGUMENTS.search(text)):
+            return False
+        return bool(self._tools.find(other) if self._tools else _WORD.fullmatch(other))
 
     def _listed(self, start: re.Match[str]) -> Found:
         name = _WORD.findall(start[0])[0]
         opens_reply = start.start() == self._opening
         if not start[0].endswith("("):
-            if opens_reply and (self._is_tool(name) or start[0].endswith("=")):
+            if opens_reply and (name in self._tools or start[0].endswith("=")):
                 raise Malformed("a call has no parentheses")
             return [], start.end()
         end = self._closing(start.start())
         text = self._text[start.start() : end]
-        is_python_code = not opens_reply and " for " in text and not self._is_tool(name)
-        if (opens_reply or self._is_tool(name) or _KEYWORD.search(text)) and not is_python_code:
+        is_python_code = not opens_reply and " for " in text and name not in self._tools
+        if (opens_reply or name in self._tools or _KEYWORD.search(text)) and not is_python_code:
             return read_python_calls(text), end or len(self._text)
         return [], start.end() if end is None else self._past_prose(start, end)
 
     def _bare(self, start: re.Match[str]) -> Found:
         """Prose is full of words before a bracket, so more than that is needed."""
-        known = self._is_tool(start[0][:-1])
+        known = start[0][:-1] in self._tools
         opens_reply, follows_call = (
             start.start() == at for at in (self._opening, self._after_call)
         )
@@ -126,15 +162,14 @@ class Scanner:
         if known or follows_call:
             is_call = ends_line or (explicit and (opens_reply or follows_call))
         else:
-            is_call = ends_line and (explicit or not self._has_tools)
+            is_call = ends_line and (explicit or not self._tools)
         if is_call:
             return read_python_calls(text), end or len(self._text)
         return [], end or start.end()
 
     def _past_prose(self, start: re.Match[str], end: int) -> int:
         """A list that opens with an unknown name is still a list of calls if it holds a tool."""
-        inner = _START.finditer(self._text, start.end(), end)
-        if any(found["bare"] and self._is_tool(found[0][:-1]) for found in inner):
+        if any(found[:-1] in self._tools for found in _BARE.findall(self._text, start.end(), end)):
             raise Malformed("a list mixes calls with something else")
         return end
 
@@ -150,6 +185,10 @@ class Scanner:
         if self._unclosed > _MAX_UNCLOSED:
             raise Malformed("too many brackets are left open")
         return None
+
+
+def _first_value(entries: re.Pattern[str], text: str) -> str | None:
+    return next((entry[1] for entry in entries.finditer(text) if entry[1]), None)
 
 
 def _skip(pattern: re.Pattern[str], text: str, position: int) -> int:

@@ -1,0 +1,86 @@
+"""The tools on offer: which one a name means, and what its schema makes of a call."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from escalate._actions.action import Call, Malformed, underscored
+from escalate._actions.python_calls import RawCall
+from escalate._actions.untyped import Untyped
+from escalate._chat.messages import Tool, function_of, parameters_of
+
+MAX_DEPTH = 64
+
+_FREE_TEXT = {"parameters": {"properties": {"input": {"type": "string"}}}}
+# What sticks to a name once a server has stripped the special tokens around it.
+_STUCK = re.compile(r"^function(?!s\.)|(?:\.call|commentary|json|\.)$")
+_MAX_NAMESPACES = 3
+
+
+class Toolbox:
+    def __init__(self, tools: Sequence[Tool]) -> None:
+        """Either spelling finds a tool, and its own comes first. What has no name is no tool."""
+        functions = (_schema(tool) for tool in tools if isinstance(tool, Mapping))
+        schemas = {name: f for f in functions if isinstance(name := f.get("name"), str)}
+        self._schemas = {underscored(name): schema for name, schema in schemas.items()} | schemas
+
+    def __bool__(self) -> bool:
+        return bool(self._schemas)
+
+    def __contains__(self, name: str) -> bool:
+        return bool(self._schema_for(name))
+
+    def find(self, written: str) -> str | None:
+        """The tool's name within one such as `functions.f` or `f.call`."""
+        for name in written, _STUCK.sub("", written):
+            for _ in range(_MAX_NAMESPACES):
+                if name and name in self:
+                    return name
+                name = name.partition(".")[2]
+        return None
+
+    def parameters(self, name: str) -> dict[str, Any]:
+        return parameters_of(self._schema_for(name))[0]
+
+    def bind(self, call: RawCall) -> Call:
+        schema = self._schema_for(call.name)
+        properties, required = parameters_of(schema)
+        if schema and len(call.positional) > len(properties):
+            raise Malformed(f"too many positional arguments for {call.name}")
+        names = map(str, properties if schema else range(len(call.positional)))
+        given = dict(zip(names, call.positional, strict=False))
+        if given.keys() & call.named.keys():
+            raise Malformed(f"an argument of {call.name} is given twice")
+        arguments = {
+            name: value.typed(properties.get(name)) if isinstance(value, Untyped) else value
+            for name, value in (given | call.named).items()
+        }
+        _check_depth(arguments, MAX_DEPTH)
+        # Leaving out a required argument fails, whatever default the schema shows.
+        defaults = {
+            name: spec["default"]
+            for name, spec in properties.items()
+            if isinstance(spec, dict) and "default" in spec and name not in required
+        }
+        name = schema.get("name", call.name)
+        # A dot is only spelling, unless it tells two tools apart.
+        has_twin = self._schemas.get(underscored(name), schema) is not schema
+        return Call(name, arguments, name if has_twin else underscored(name), defaults)
+
+    def _schema_for(self, name: str) -> dict[str, Any]:
+        return self._schemas.get(name) or self._schemas.get(underscored(name)) or {}
+
+
+def _schema(tool: Tool) -> dict[str, Any]:
+    match tool:
+        case {"custom": {"name": name}} | {"type": "custom", "name": name}:
+            return _FREE_TEXT | {"name": name}
+    return function_of(tool)
+
+
+def _check_depth(value: Any, left: int) -> None:
+    if isinstance(value, dict | list):
+        if left == 0:
+            raise Malformed("the reply is nested too deeply")
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_depth(item, left - 1)
