@@ -1,0 +1,46 @@
+"""What is known of a wire format. Requests, replies and chunks in the middle are Chat's."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from escalate._chat.apis.errors import Body
+from escalate._chat.apis.middle import View
+from escalate._chat.apis.signed import ApiName, Side
+from escalate._chat.apis.streams import Reader, Writer
+
+
+@dataclass(frozen=True)
+class Api:
+    """None of these changes what it is given, though a result may share parts with it."""
+
+    name: ApiName
+    path: str
+    key_headers: Callable[[str | None], dict[str, str]]
+    error_body: Callable[[int, str | None, str, str | None], Body]
+    """From status, code, message and param."""
+    error_event: Callable[[Body, int], Body]
+    """From an error body, and the number of events that went before it."""
+
+    read_request: Callable[[Body], View]
+    write_request: Callable[[Body], Body]
+    with_options: Callable[[Body, Body], Body]
+    """A native request, with these top-level Chat fields translated and laid over it."""
+    history_for: Callable[[Body, Side], Body]
+    """A native request with no reasoning but that of this side, which speaks this API too."""
+
+    read_reply: Callable[[Body], Body]
+    write_reply: Callable[[Body, Body], Body]
+    """From a completion, and the native request that it answers, which may be empty."""
+    notes_of: Callable[[Body], list[Body]]
+    """What the vendor of a native reply wants back with that turn."""
+    marked_weak: Callable[[Body], Body]
+
+    reader: Callable[[], Reader]
+    writer: Callable[[Body], Writer]
+    """From the native request that it answers."""
+    events_of: Callable[[Body], list[Body]]
+    encode_event: Callable[[Body], bytes]
+
+
+def bearer(key: str | None) -> dict[str, str]:
+    return {"authorization": f"Bearer {key}"} if key else {}

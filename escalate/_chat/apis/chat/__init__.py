@@ -1,0 +1,26 @@
+"""OpenAI's Chat Completions, as the many servers that speak it do."""
+
+from escalate._chat.apis.api import Api, bearer
+from escalate._chat.apis.chat import history, replies, requests, streams
+from escalate._chat.apis.errors import openai_error
+from escalate._chat.apis.streams import data_line
+
+API = Api(
+    name="chat",
+    path="chat/completions",
+    key_headers=bearer,
+    error_body=openai_error,
+    error_event=lambda error, events_before: error,
+    read_request=requests.read_request,
+    write_request=requests.write_request,
+    with_options=lambda request, fields: request | fields,
+    history_for=history.history_for,
+    read_reply=replies.read_reply,
+    write_reply=lambda completion, request: completion,
+    notes_of=lambda reply: history.notes_in(reply["choices"][0].get("message") or {}),
+    marked_weak=history.marked_weak,
+    reader=streams.ChatReader,
+    writer=lambda request: streams.ChatWriter(),
+    events_of=streams.events_of,
+    encode_event=data_line,
+)

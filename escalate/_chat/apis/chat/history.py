@@ -1,0 +1,169 @@
+"""Each side's own reasoning in a Chat history. A note is a delta that has only reasoning."""
+
+import re
+
+from escalate._chat.apis.errors import Body, are_objects
+from escalate._chat.apis.middle import picked, without
+from escalate._chat.apis.pieces import thoughts_in
+from escalate._chat.apis.signed import (
+    NOTES,
+    WEAK_ID,
+    CallIds,
+    Side,
+    as_detail,
+    is_ours,
+    seals_in,
+)
+from escalate._chat.history import neutral
+from escalate._chat.messages import Message
+
+_TEXTS = ("reasoning", "reasoning_content")
+_SIGNATURES = ("extra_content", "thought_signature")
+_REASONING = (*_TEXTS, *_SIGNATURES, "reasoning_details", "thinking_blocks")
+
+_GEMINI = re.compile(r"^(google/|models/)?gemini|generativelanguage\.googleapis\.com")
+_UNSIGNED_CALL = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+_DEEPSEEK_OR_KIMI = re.compile(r"^(deepseek|kimi)-|//api\.(deepseek|moonshot|kimi)\.")
+
+
+def history_for(request: Body, side: Side) -> Body:
+    return request | {"messages": own_history(request["messages"], side, is_native=True)}
+
+
+def own_history(messages: list[Message], side: Side, is_native: bool) -> list[Message]:
+    """`neutral`, but a turn in which this side reasoned has that back, with its call ids."""
+    history, ids, names = [], CallIds(), {}
+    for message, turn in zip(messages, neutral(messages), strict=True):
+        if message["role"] == "assistant":
+            is_own = is_native and _is_own(message, side)
+            notes = notes_in(message) if is_own else side.unsealed(seals_in(message))
+            turn = without(turn, _REASONING) | (picked(message, "content") if is_own else {})
+            for call, numbered in zip(_calls_in(message), _calls_in(turn), strict=True):
+                # Some Chat servers take only the numbered kind, or their own.
+                is_kept = is_own or notes or side.api != "chat"
+                kept = _unmarked(call.get("id")) if is_kept else ""
+                names[numbered["id"]] = name = ids.of_call(kept, is_own or bool(notes))
+                numbered["id"] = name
+            if side.api == "chat":
+                turn = _with_placeholders(_with_notes(turn, notes), side)
+            elif notes:
+                turn[NOTES] = notes
+        elif (answered := str(turn.get("tool_call_id"))) in names:
+            turn = turn | {"tool_call_id": names[answered]}
+        history.append(turn)
+    return history
+
+
+def notes_in(message: Message) -> list[Body]:
+    """Of a message or a delta."""
+    note = {name: message[name] for name in _REASONING if message.get(name)}
+    if are_objects(details := note.pop("reasoning_details", None)) and (
+        theirs := [detail for detail in details if not is_ours(detail.get("data"))]
+    ):
+        note["reasoning_details"] = theirs
+    if signed := [
+        {"index": call.get("index", place)} | signatures
+        for place, call in enumerate(_calls_in(message))
+        if (signatures := picked(call, *_SIGNATURES))
+    ]:
+        note["tool_calls"] = signed
+    return [note] if note else []
+
+
+def joined(notes: list[Body]) -> Body:
+    whole: Body = {}
+    for note in notes:
+        for name, value in note.items():
+            if name not in whole or name in _SIGNATURES:
+                whole[name] = value
+            elif name == "reasoning_details":
+                whole[name] = _joined_details(whole[name], value)
+            else:
+                whole[name] = whole[name] + value
+    return whole
+
+
+def marked_weak(completion: Body) -> Body:
+    choices = [
+        choice | {"message": _marked(choice["message"])} if choice.get("message") else choice
+        for choice in completion["choices"]
+    ]
+    return completion | {"choices": choices}
+
+
+def with_marked_ids(message: Message) -> Message:
+    """Ids come back even from an agent that keeps only the reasoning that it knows of."""
+    calls = [call | {"id": f"{call.get('id') or ''}{WEAK_ID}"} for call in _calls_in(message)]
+    return message | {"tool_calls": calls} if calls else message
+
+
+def unmarked_ids(messages: list[Message]) -> list[Message]:
+    """Just the ids of the calls, as their servers wrote them."""
+    calls = [{"id": _unmarked(call.get("id"))} for m in messages for call in _calls_in(m)]
+    return [{"tool_calls": calls}]
+
+
+def _marked(message: Message) -> Message:
+    if not _has_reasoning(message):
+        return message
+    if _calls_in(message):
+        return with_marked_ids(message)
+    details = message.get("reasoning_details") or []
+    return message | {"reasoning_details": [*details, as_detail(Side("weak").mark, len(details))]}
+
+
+def _is_own(message: Message, side: Side) -> bool:
+    if seals := seals_in(message):
+        return seals[0] == side.mark
+    if any(str(call.get("id")).endswith(WEAK_ID) for call in _calls_in(message)):
+        return side.role == "weak"
+    return side.role == "strong" and _has_reasoning(message)
+
+
+def _has_reasoning(message: Message) -> bool:
+    return bool(notes_in(message) or thoughts_in(message))
+
+
+def _with_notes(turn: Message, notes: list[Body]) -> Message:
+    note = joined(notes)
+    calls = _calls_in(turn)
+    for signed in note.pop("tool_calls", []):
+        if signed["index"] in range(len(calls)):
+            calls[signed["index"]] |= picked(signed, *_SIGNATURES)
+    return turn | picked(note, *_REASONING)
+
+
+def _with_placeholders(turn: Message, side: Side) -> Message:
+    """These vendors refuse a turn without reasoning, even one that they did not write."""
+    names = [(side.model or "").lower(), side.url]
+    if any(map(_GEMINI.search, names)) and "reasoning_details" not in turn:
+        for first in _calls_in(turn)[:1]:
+            first.setdefault("extra_content", _UNSIGNED_CALL)
+    if any(map(_DEEPSEEK_OR_KIMI.search, names)):
+        turn.setdefault("reasoning_content", " ")  # Kimi takes "" for missing.
+    return turn
+
+
+def _joined_details(details: list[Body], more: list[Body]) -> list[Body]:
+    """OpenRouter streams a detail's text in fragments, and then its signature."""
+    details = list(details)
+    for detail in more:
+        last = details[-1]
+        is_same = picked(last, "type", "index") == picked(detail, "type", "index")
+        if is_same and "data" not in detail and not last.get("signature"):
+            texts = {
+                k: (last.get(k) or "") + v for k, v in picked(detail, "text", "summary").items()
+            }
+            details[-1] = last | picked(detail, *detail) | texts
+        else:
+            details.append(detail)
+    return details
+
+
+def _calls_in(message: Message) -> list[Body]:
+    calls = message.get("tool_calls")
+    return [call for call in calls if isinstance(call, dict)] if isinstance(calls, list) else []
+
+
+def _unmarked(call_id: object) -> str:
+    return str(call_id or "").removesuffix(WEAK_ID)

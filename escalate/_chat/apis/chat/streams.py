@@ -1,0 +1,91 @@
+"""Chat's chunks."""
+
+from collections.abc import Iterator
+
+from escalate._chat.apis.chat.history import joined, notes_in
+from escalate._chat.apis.chat.replies import raise_if_failed, read_usage
+from escalate._chat.apis.errors import Body
+from escalate._chat.apis.middle import without
+from escalate._chat.apis.pieces import call_piece
+from escalate._chat.apis.streams import DONE, Reader, Writer
+from escalate._chat.messages import text_of
+
+
+class ChatReader(Reader):
+    """Its chunks always have choices, deltas, and an index for each call."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._finished: dict[object, bool] = {}
+        self._latest: dict[object, tuple[int, str]] = {}
+        """Our index and the id of the last call that had each of the server's indexes."""
+        self._unfinished_note: Body = {}
+
+    def _read(self, event: Body) -> Iterator[Body]:
+        if event == DONE:
+            self.ended = bool(self._finished)  # Snowflake gives no finish reason.
+            self._finish_note()
+            return
+        if usage := event.get("usage") or (event.get("x_groq") or {}).get("usage"):
+            self.usage = read_usage(usage)
+            event = event | {"usage": self.usage}
+        choices = [self._choice(choice) for choice in event.get("choices") or []]
+        self.ended = bool(self._finished) and all(self._finished.values())
+        if self.ended:
+            self._finish_note()
+        yield event | {"choices": choices}
+
+    def _choice(self, choice: Body) -> Body:
+        raise_if_failed(choice)
+        index = choice.get("index")
+        self._finished[index] = self._finished.get(index) or bool(choice.get("finish_reason"))
+        delta = dict(choice.get("delta") or {})
+        if calls := delta.get("tool_calls"):
+            delta["tool_calls"] = [call | {"index": self._index_of(call)} for call in calls]
+        self._unfinished_note = joined([self._unfinished_note, *notes_in(delta)])
+        if calls or text_of(delta):
+            self._finish_note()
+        return choice | {"delta": delta}
+
+    def _index_of(self, call: Body) -> int:
+        """Gemini gives whole calls with no index, or all with the same."""
+        theirs, piece = call.get("index"), call_piece(call)
+        ours, known_id = self._latest.get(theirs, (None, ""))
+        is_another = piece.id != known_id if piece.id else theirs is None
+        if ours is None or (piece.name and is_another):
+            ours, self._calls = self._calls, self._calls + 1
+            self._latest[theirs] = ours, piece.id
+        return ours
+
+    def _finish_note(self) -> None:
+        if self._unfinished_note:
+            self.notes.append(self._unfinished_note)
+            self._unfinished_note = {}
+
+
+class ChatWriter(Writer):
+    def feed(self, chunk: Body) -> list[Body]:
+        return [chunk]
+
+    def close(self) -> list[Body]:
+        return [DONE]
+
+
+def events_of(completion: Body) -> list[Body]:
+    head = without(completion, ["choices", "usage"]) | {"object": "chat.completion.chunk"}
+    chunks = []
+    for place, choice in enumerate(completion["choices"]):
+        index = {"index": choice.get("index", place)}
+        delta = {k: v for k, v in (choice.get("message") or {}).items() if v not in (None, [])}
+        if calls := delta.get("tool_calls"):
+            delta["tool_calls"] = [call | {"index": n} for n, call in enumerate(calls)]
+        # The SDK's helper counts a choice's first chunk's log-probabilities twice.
+        parts = [
+            {"delta": {"role": delta.pop("role", "assistant")}, "finish_reason": None},
+            without(choice, ["message"]) | {"delta": delta, "finish_reason": None},
+            {"delta": {}, "finish_reason": choice.get("finish_reason") or "stop"},
+        ]
+        chunks += [head | {"choices": [part | index]} for part in parts]
+    if completion.get("usage"):
+        chunks.append(head | {"choices": [], "usage": completion["usage"]})
+    return [*chunks, DONE]

@@ -1,0 +1,130 @@
+"""A Messages request, as Chat's."""
+
+from escalate._chat.apis.errors import Body, check_kinds, reading, string, wrong
+from escalate._chat.apis.messages.replies import piece_of
+from escalate._chat.apis.middle import View, given, parts_of, picked, text_part
+from escalate._chat.apis.pieces import Piece
+from escalate._chat.messages import Tool
+
+_TOOL_CHOICES = {"auto": "auto", "any": "required", "none": "none"}
+
+
+def read_request(body: Body) -> View:
+    check_kinds(body, messages=list, tools=list, stream=bool, max_tokens=int)
+    check_kinds(body, tool_choice=dict, output_config=dict)
+    if not body.get("messages"):
+        raise wrong("messages", "a list of at least one message")
+    view = View({"messages": []} | _options(body))
+    if body.get("system"):
+        with reading("system"):
+            view.say("system", _parts(view, body["system"], "system"))
+    turn: list[Piece] = []
+    for place, message in enumerate(body["messages"]):
+        with reading(param := f"messages[{place}]"):
+            _read_message(view, turn, message, param)
+    view.reply(turn)
+    for place, tool in enumerate(body.get("tools") or []):
+        with reading(param := f"tools[{place}]"):
+            if function := read_tool(tool):
+                view.chat.setdefault("tools", []).append(function)
+            else:
+                view.lose(param, f"The vendor's tool {tool['type']!r}", "Define it as your own")
+    if "tools" in view.chat:
+        view.chat |= _tool_choice(body.get("tool_choice"))
+    for name in ("mcp_servers", "container"):
+        if body.get(name):
+            view.lose(name, "A tool that the vendor runs")
+    return view
+
+
+def read_tool(tool: Tool) -> Tool | None:
+    if tool.get("type") not in (None, "custom"):
+        return None
+    function = {"name": string(tool["name"])} | picked(tool, "description")
+    schema = given(parameters=tool.get("input_schema"), strict=tool.get("strict"))
+    return {"type": "function", "function": function | schema}
+
+
+def _options(body: Body) -> Body:
+    config = body.get("output_config") or {}
+    options = picked(body, "model", "stream", "max_tokens", "temperature", "top_p")
+    options |= given(stop=body.get("stop_sequences") or None, reasoning_effort=config.get("effort"))
+    if shape := config.get("format") or body.get("output_format"):
+        with reading("output_config"):
+            schema = {"name": "reply", "schema": shape["schema"]}
+        options["response_format"] = {"type": "json_schema", "json_schema": schema}
+    return options
+
+
+def _tool_choice(choice: Body | None) -> Body:
+    if not choice:
+        return {}
+    serial = {"parallel_tool_calls": False} if choice.get("disable_parallel_tool_use") else {}
+    with reading("tool_choice"):
+        if (kind := choice["type"]) == "tool":
+            named = {"type": "function", "function": {"name": choice["name"]}}
+            return {"tool_choice": named} | serial
+        if kind not in _TOOL_CHOICES:
+            raise wrong("tool_choice", "of type auto, any, tool or none")
+        return {"tool_choice": _TOOL_CHOICES[kind]} | serial
+
+
+def _read_message(view: View, turn: list[Piece], message: Body, param: str) -> None:
+    role, blocks = message["role"], parts_of(message["content"])
+    if role == "assistant":
+        for block in blocks:
+            if piece := piece_of(block):
+                turn.append(piece)
+            elif block["type"] == "compaction" and block.get("content"):
+                turn.append(Piece("text", block["content"] + "\n\n"))
+            else:
+                view.lose(param, f"A {block['type']!r} block")
+        return
+    if role not in ("user", "system"):
+        raise wrong(f"{param}.role", "user or assistant")
+    view.reply(turn)
+    others = [block for block in blocks if block["type"] != "tool_result"]
+    for block in blocks:
+        if block["type"] == "tool_result":
+            parts = _parts(view, block.get("content"), param)
+            view.say("tool", parts, tool_call_id=string(block["tool_use_id"]))
+    if others or not blocks:
+        view.say(role, _parts(view, others, param))
+
+
+def _parts(view: View, content: object, param: str) -> list[Body]:
+    parts = []
+    for block in parts_of(content):
+        match block:
+            case {"type": "text"}:
+                parts.append(text_part(block["text"]))
+            case {"type": "image", "source": {"type": "url" | "base64"} as source}:
+                url = source.get("url") or _data_url(source)
+                parts.append({"type": "image_url", "image_url": {"url": url}})
+            case {"type": "document", "source": {"type": "base64"} as source}:
+                name = block.get("title") or "document.pdf"
+                file = {"filename": name, "file_data": _data_url(source)}
+                parts.append({"type": "file", "file": file})
+            case {"type": "document", "source": {"type": "url", "url": url}}:
+                parts.append({"type": "file", "file": {"file_url": url}})
+            case {"type": "document", "source": {"type": "text" | "content"} as source}:
+                parts += map(text_part, picked(block, "title", "context").values())
+                parts += _parts(view, source.get("data") or source.get("content"), param)
+            case {"type": "search_result"}:
+                parts += map(text_part, picked(block, "title", "source").values())
+                parts += _parts(view, block["content"], param)
+            # The view shows deferred tools from the start, so loading one is only news.
+            case {"type": "tool_reference", "tool_name": name} | {
+                "type": "tool_addition",
+                "tool": {"type": "tool_reference", "name": name},
+            }:
+                parts.append(text_part(f"The tool {name} is available."))
+            case {"source": {"type": "file"}}:
+                view.lose(param, "A file that the vendor stores", "Send its data instead")
+            case _:
+                view.lose(param, f"A {block['type']!r} block")
+    return parts
+
+
+def _data_url(source: Body) -> str:
+    return f"data:{source['media_type']};base64,{source['data']}"

@@ -1,0 +1,138 @@
+"""Messages' events."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from escalate._chat.apis.errors import Body
+from escalate._chat.apis.messages import replies
+from escalate._chat.apis.messages.history import notes_in
+from escalate._chat.apis.middle import picked
+from escalate._chat.apis.pieces import Piece, as_json, message_of
+from escalate._chat.apis.signed import THOUGHTS
+from escalate._chat.apis.streams import PieceWriter, Reader
+
+_TEXT_IN = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
+
+
+class MessagesReader(Reader):
+    def __init__(self) -> None:
+        super().__init__()
+        self._blocks: dict[int, Body] = {}
+        self._pieces: dict[int, tuple[Piece, int]] = {}
+        """By block: its piece, and the number of calls before it."""
+        self._unspoken_calls: set[int] = set()
+        self._counts: Body = {}
+        self._finish = "stop"
+
+    def _read(self, event: Body) -> Iterator[Body]:
+        match event.get("type"):
+            case "message_start":
+                self._count(event["message"].get("usage"))
+                yield from self._begin(event["message"])
+            case "content_block_start":
+                yield from self._start(event["index"], event["content_block"])
+            case "content_block_delta":
+                yield from self._continue(event["index"], event["delta"])
+            case "content_block_stop":
+                yield from self._stop(event["index"])
+            case "message_delta":
+                self._count(event.get("usage"))
+                self._finish = replies.read_finish(event["delta"])
+                yield from (self.chunk(p.as_delta(0)) for p in replies.refusal_in(event["delta"]))
+            case "message_stop":
+                yield from self._end(self._finish)
+
+    def _count(self, usage: Body | None) -> None:
+        self._counts |= picked(usage or {}, *usage or ())
+        self.usage = replies.read_usage(self._counts)
+
+    def _start(self, index: int, block: Body) -> Iterator[Body]:
+        self._blocks[index] = dict(block)
+        if not (piece := replies.piece_of(block)):
+            return
+        self._pieces[index] = piece, self._calls
+        if piece.is_call:
+            self._unspoken_calls.add(index)
+            yield self.chunk(replace(piece, text="").as_delta(self._calls))
+            self._calls += 1
+        elif piece.text:
+            yield self.chunk(piece.as_delta(0))
+
+    def _continue(self, index: int, delta: Body) -> Iterator[Body]:
+        if index not in self._pieces:
+            return
+        if (block := self._blocks[index])["type"] == "thinking":
+            for name, more in picked(delta, "thinking", "signature").items():
+                block[name] = (block.get(name) or "") + more
+        if text := delta.get(_TEXT_IN.get(delta["type"], "")):
+            self._unspoken_calls.discard(index)
+            piece, calls = self._pieces[index]
+            yield self.chunk(replace(piece, text=text).as_delta(calls, is_first=False))
+
+    def _stop(self, index: int) -> Iterator[Body]:
+        if index in self._unspoken_calls:  # Its input was whole from the start, as `{}` is.
+            piece, calls = self._pieces[index]
+            yield self.chunk(piece.as_delta(calls, is_first=False))
+        elif index in self._pieces and self._blocks[index]["type"] in THOUGHTS:
+            self.notes = notes_in(list(self._blocks.values()))
+
+
+class MessagesWriter(PieceWriter):
+    def _first_events(self) -> list[Body]:
+        return [_message_start(replies.write_reply(self._head | {"choices": [{}]}, self._request))]
+
+    def _piece_events(self, piece: Piece, index: int) -> tuple[list[Body], list[Body], list[Body]]:
+        start, middle, end = _block_events(replies.block_of(piece), index)
+        if piece.kind == "custom":  # Only whole text can be put in an object.
+            return start, [], middle + end
+        if piece.is_call:
+            return start, [_delta(index, "input_json_delta", partial_json=piece.text)], end
+        return start, middle, end
+
+    def _last_events(self) -> list[Body]:
+        reason = replies.write_stop(self._finish, message_of(self._pieces))
+        return _message_end({"stop_reason": reason, "usage": replies.write_usage(self._usage)})
+
+
+def events_of(reply: Body) -> list[Body]:
+    events = [_message_start(reply)]
+    for index, block in enumerate(reply["content"]):
+        for some in _block_events(block, index):
+            events += some
+    return events + _message_end(reply)
+
+
+def _message_start(reply: Body) -> Body:
+    usage = (reply.get("usage") or {"input_tokens": 0}) | {"output_tokens": 0}
+    blank: Body = {"content": [], "stop_reason": None, "stop_sequence": None, "usage": usage}
+    return {"type": "message_start", "message": reply | blank}
+
+
+def _message_end(reply: Body) -> list[Body]:
+    delta = {name: reply.get(name) for name in ("stop_reason", "stop_sequence")}
+    delta |= picked(reply, "stop_details", "container")
+    usage = reply.get("usage") or {"output_tokens": 0}
+    return [{"type": "message_delta", "delta": delta, "usage": usage}, {"type": "message_stop"}]
+
+
+def _block_events(block: Body, index: int) -> tuple[list[Body], list[Body], list[Body]]:
+    blank: Body = {}
+    middle, end = [], [{"type": "content_block_stop", "index": index}]
+    if block["type"] == "text":
+        cited = block.get("citations") or []
+        blank = {"text": ""} | ({"citations": []} if cited else {})
+        middle = [_delta(index, "citations_delta", citation=citation) for citation in cited]
+        middle.append(_delta(index, "text_delta", text=block["text"]))
+    elif block["type"] == "thinking":
+        blank = {"thinking": "", "signature": ""}
+        middle = [_delta(index, "thinking_delta", thinking=block.get("thinking") or "")]
+        end.insert(0, _delta(index, "signature_delta", signature=block.get("signature") or ""))
+    elif block["type"] in ("tool_use", "server_tool_use"):
+        blank = {"input": {}}
+        middle = [_delta(index, "input_json_delta", partial_json=as_json(block.get("input") or {}))]
+    start = {"type": "content_block_start", "index": index, "content_block": block | blank}
+    return [start], middle, end
+
+
+def _delta(index: int, kind: str, **fields: object) -> Body:
+    return {"type": "content_block_delta", "index": index, "delta": {"type": kind, **fields}}

@@ -1,0 +1,134 @@
+"""Requests, completions and usage in Chat's shape, as the other two APIs make and read them."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Self
+
+from escalate._chat.apis.errors import BadRequest, Body, string, untranslatable
+from escalate._chat.apis.pieces import Piece, message_of, new_id
+from escalate._chat.messages import Message, text_of
+
+SYSTEM = ("system", "developer")
+CHAT_ONLY = {
+    *("seed", "n", "frequency_penalty", "presence_penalty", "logit_bias", "prediction"),
+    *("modalities", "audio", "stream_options", "web_search_options"),
+}
+NO_PARAMETERS = {"type": "object", "properties": {}}
+
+
+@dataclass
+class View:
+    """A request as Chat would have it."""
+
+    chat: Body
+    lost: list[BadRequest] = field(default_factory=list)
+    """What matters and is not in `chat`: reasons to refuse, if a side speaks another API."""
+
+    def lose(self, param: str, what: str, advice: str = "Leave it out") -> None:
+        self.lost.append(untranslatable(param, what, advice))
+
+    def say(self, role: str, parts: list[Body], **more: str) -> None:
+        """Many chat templates take only plain text, and only one opening system message."""
+        messages = self.chat["messages"]
+        role = "system" if role in SYSTEM else role
+        if role == "system" and [message["role"] for message in messages[:2]] == ["system"]:
+            parts = [text_part(text_of(messages.pop())), *parts]
+        is_text = all(part["type"] == "text" for part in parts)
+        is_plain = is_text and (role != "user" or len(parts) < 2)
+        content = "\n\n".join(part["text"] for part in parts) if is_plain else parts
+        messages.append({"role": role, **more, "content": content})
+
+    def reply(self, turn: list[Piece]) -> None:
+        """Take the pieces out of `turn`, as one assistant message."""
+        if turn:
+            self.chat["messages"].append(message_of(turn))
+            turn.clear()
+
+
+@dataclass(frozen=True)
+class Usage:
+    """`prompt` includes what was read from the cache or written to it, `reply` the reasoning."""
+
+    prompt: int = 0
+    reply: int = 0
+    cached: int = 0
+    written: int = 0
+    reasoning: int = 0
+
+    @classmethod
+    def of(cls, usage: Body | None) -> Self:
+        usage = usage or {}
+        prompt, reply = count(usage, "prompt_tokens"), count(usage, "completion_tokens")
+        # Gemini and xAI count reasoning only in the total.
+        uncounted = max(0, count(usage, "total_tokens") - prompt - reply) if prompt else 0
+        details = usage.get("prompt_tokens_details")
+        elsewhere = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens")
+        return cls(
+            prompt,
+            reply + uncounted,
+            count(details, "cached_tokens") or count(usage, *elsewhere, "cache_read_input_tokens"),
+            count(details, "cache_write_tokens") or count(usage, "cache_creation_input_tokens"),
+            count(usage.get("completion_tokens_details"), "reasoning_tokens") or uncounted,
+        )
+
+    def as_chat(self) -> Body:
+        cache = {"cached_tokens": self.cached, "cache_write_tokens": self.written}
+        return {
+            "prompt_tokens": self.prompt,
+            "completion_tokens": self.reply,
+            "total_tokens": self.prompt + self.reply,
+            "prompt_tokens_details": cache,
+            "completion_tokens_details": {"reasoning_tokens": self.reasoning},
+        }
+
+
+def count(counts: Body | None, *names: str) -> int:
+    """The first of these that is given."""
+    return next((int(counts[name]) for name in names if counts and counts.get(name)), 0)
+
+
+def head_of(reply: Body) -> Body:
+    return {
+        "id": reply.get("id") or new_id("chatcmpl"),
+        "created": int(reply.get("created_at") or time.time()),
+        "model": reply.get("model") or "",
+    }
+
+
+def completion_of(reply: Body, message: Message, finish: str, usage: Body | None) -> Body:
+    choice = {"index": 0, "message": message, "finish_reason": finish_of(finish, message)}
+    whole = {"object": "chat.completion", "choices": [choice]}
+    return head_of(reply) | whole | given(usage=usage)
+
+
+def finish_of(reason: str | None, message: Message) -> str:
+    """Servers say `stop`, or nothing, of a reply with calls."""
+    if reason in ("length", "model_length", "content_filter"):
+        return reason.removeprefix("model_")
+    return "tool_calls" if message.get("tool_calls") else "stop"
+
+
+def given(**fields: object) -> Body:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def picked(body: Body, *names: str) -> Body:
+    return {name: body[name] for name in names if body.get(name) is not None}
+
+
+def without(body: Body, names: Iterable[str]) -> Body:
+    unwanted = set(names)
+    return {name: value for name, value in body.items() if name not in unwanted}
+
+
+def text_part(text: object) -> Body:
+    return {"type": "text", "text": string(text)}
+
+
+def parts_of(content: object) -> list[Body]:
+    return content if isinstance(content, list) else [text_part(content or "")]
+
+
+def max_tokens_in(fields: Body) -> int | None:
+    return count(fields, "max_completion_tokens", "max_tokens") or None

@@ -1,0 +1,109 @@
+"""An assistant's turn as a row of pieces, which is how Messages and Responses write one."""
+
+import json
+import uuid
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic_core import from_json
+
+from escalate._chat.apis.errors import Body, string
+from escalate._chat.apis.signed import THOUGHTS, as_detail, seals_in
+from escalate._chat.messages import Message, text_of
+
+Kind = Literal["reasoning", "text", "refusal", "function", "custom"]
+
+_TEXT_FIELDS = {"reasoning": "reasoning_content", "text": "content", "refusal": "refusal"}
+_CALL_FIELDS = {"function": "arguments", "custom": "input"}
+
+
+@dataclass
+class Piece:
+    kind: Kind
+    text: str
+    """Of a call, its arguments."""
+    id: str = ""
+    name: str = ""
+    seal: str = ""
+
+    @property
+    def is_call(self) -> bool:
+        return self.kind in _CALL_FIELDS
+
+    def as_call(self) -> Body:
+        called = {"name": string(self.name), _CALL_FIELDS[self.kind]: string(self.text)}
+        return {"id": string(self.id), "type": self.kind, self.kind: called}
+
+    def as_delta(self, call_index: int, is_first: bool = True) -> Body:
+        if not self.is_call:
+            return {_TEXT_FIELDS[self.kind]: string(self.text)}
+        more = {self.kind: {_CALL_FIELDS[self.kind]: string(self.text)}}
+        return {"tool_calls": [{"index": call_index} | (self.as_call() if is_first else more)]}
+
+
+def pieces_of(message: Message) -> Iterator[Piece]:
+    """Of a Chat message or delta."""
+    reasoning = _reasoning_of(message)
+    for seal in seals_in(message) or [""] * bool(reasoning):
+        yield Piece("reasoning", reasoning, seal=seal)
+        reasoning = ""
+    if text := text_of(message):
+        yield Piece("text", text)
+    if refusal := message.get("refusal"):
+        yield Piece("refusal", string(refusal))
+    yield from map(call_piece, message.get("tool_calls") or [])
+
+
+def call_piece(call: Body) -> Piece:
+    is_custom = call.get("type") == "custom" or ("custom" in call and "function" not in call)
+    kind: Kind = "custom" if is_custom else "function"
+    called = call.get(kind) or {}
+    given = called.get(_CALL_FIELDS[kind]) or ""
+    text = given if isinstance(given, str) else as_json(given)
+    return Piece(kind, text, str(call.get("id") or ""), string(called.get("name") or ""))
+
+
+def message_of(pieces: Iterable[Piece]) -> Message:
+    message: Message = {"role": "assistant", "content": None}
+    for piece in pieces:
+        if piece.is_call:
+            message.setdefault("tool_calls", []).append(piece.as_call())
+        elif string(piece.text):
+            field = _TEXT_FIELDS[piece.kind]
+            message[field] = (message.get(field) or "") + piece.text
+        if piece.seal:
+            details = message.setdefault("reasoning_details", [])
+            details.append(as_detail(piece.seal, len(details)))
+    return message if message["content"] or "tool_calls" in message else message | {"content": ""}
+
+
+def _reasoning_of(message: Message) -> str:
+    for field in ("reasoning_content", "reasoning"):
+        if message.get(field) and isinstance(message[field], str):
+            return str(message[field])
+    details = message.get("reasoning_details") or []
+    told = [detail.get("text") or detail.get("summary") or "" for detail in details]
+    return "".join(told + [text_of({"content": p.get("thinking")}) for p in thoughts_in(message)])
+
+
+def thoughts_in(message: Message) -> list[Body]:
+    """Mistral's reasoning is a part of the content."""
+    parts = message["content"] if isinstance(message.get("content"), list) else []
+    return [part for part in parts if isinstance(part, dict) and part.get("type") in THOUGHTS]
+
+
+def as_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def as_object(arguments: str) -> dict[str, Any] | None:
+    try:
+        value = from_json(arguments, allow_inf_nan=False)
+    except (TypeError, ValueError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}_{uuid.uuid4().hex[:24]}"

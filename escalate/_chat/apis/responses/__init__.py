@@ -1,0 +1,37 @@
+"""OpenAI's Responses."""
+
+from escalate._chat.apis.api import Api, bearer
+from escalate._chat.apis.errors import Body, openai_error
+from escalate._chat.apis.middle import without
+from escalate._chat.apis.responses import history, reading, replies, streams, writing
+from escalate._chat.apis.responses.reading import read_tool
+from escalate._chat.apis.streams import named_lines
+
+__all__ = ["API", "read_tool"]
+
+
+def _error_event(body: Body, events_before: int) -> Body:
+    """The documented event is flat, but the SDK raises only if it finds `error`."""
+    flat = without(body["error"], ["type"])
+    return {"type": "error", "sequence_number": events_before} | flat | body
+
+
+API = Api(
+    name="responses",
+    path="responses",
+    key_headers=bearer,
+    error_body=openai_error,
+    error_event=_error_event,
+    read_request=reading.read_request,
+    write_request=writing.write_request,
+    with_options=writing.with_options,
+    history_for=history.history_for,
+    read_reply=replies.read_reply,
+    write_reply=replies.write_reply,
+    notes_of=lambda reply: history.notes_in(reply["output"]),
+    marked_weak=history.marked_weak,
+    reader=streams.ResponsesReader,
+    writer=streams.ResponsesWriter,
+    events_of=streams.events_of,
+    encode_event=named_lines,
+)

@@ -1,0 +1,155 @@
+"""A Responses request, as Chat's."""
+
+from escalate._chat.apis.errors import (
+    BadRequest,
+    Body,
+    are_objects,
+    check_kinds,
+    reading,
+    string,
+    wrong,
+)
+from escalate._chat.apis.middle import SYSTEM, View, given, parts_of, picked, text_part, without
+from escalate._chat.apis.pieces import Piece
+from escalate._chat.apis.responses.replies import pieces_in, type_of
+from escalate._chat.messages import Tool
+
+_WHOLE_HISTORY = "Send the whole conversation in `input`, with `store` false"
+_STATEFUL = {
+    "previous_response_id": _WHOLE_HISTORY,
+    "conversation": _WHOLE_HISTORY,
+    "background": "Wait for the reply, or stream it",
+}
+
+
+def read_request(body: Body) -> View:
+    check_kinds(body, tools=list, stream=bool, instructions=str, text=dict, reasoning=dict)
+    check_kinds(body, max_output_tokens=int, top_logprobs=int)
+    for name, advice in _STATEFUL.items():
+        if body.get(name):
+            raise _stateful(name, name, advice)
+    view = View({"messages": []} | _options(body))
+    if body.get("prompt"):
+        view.lose("prompt", "A prompt that the vendor stores", "Send it as `instructions`")
+    if body.get("instructions"):
+        view.say("system", [text_part(body["instructions"])])
+    _read_tools(view, body.get("tools") or [], "tools")
+    turn: list[Piece] = []
+    for place, item in enumerate(items_in(body)):
+        with reading(param := f"input[{place}]"):
+            _read_item(view, turn, item, param)
+    view.reply(turn)
+    if not view.chat["messages"]:
+        if not view.lost:
+            raise wrong("input", "text, or a list of at least one item")
+        view.say("user", [])
+    if "tools" in view.chat:
+        view.chat |= picked(body, "parallel_tool_calls")
+        with reading("tool_choice"):
+            view.chat |= given(tool_choice=_tool_choice(view, body.get("tool_choice")))
+    return view
+
+
+def items_in(body: Body) -> list[Body]:
+    if isinstance(items := body.get("input"), str):
+        return [{"role": "user", "content": items}]
+    if items is not None and not are_objects(items):
+        raise wrong("input", "text, or a list of objects")
+    return items or []
+
+
+def read_tool(tool: Tool) -> Tool | None:
+    if (kind := tool.get("type")) not in ("function", "custom"):
+        return None
+    told: Body = {"name": string(tool["name"])} | picked(
+        tool, "description", "parameters", "format"
+    )
+    if told.get("format", {}).get("type") == "grammar":
+        told["format"] = {"type": "grammar", "grammar": without(told["format"], ["type"])}
+    return {"type": kind, kind: told | given(strict=tool.get("strict") or None)}
+
+
+def _stateful(param: str, what: str, advice: str) -> BadRequest:
+    why = "Escalate cannot route a step by what a server has stored"
+    return BadRequest(f"`{what}` is not supported: {why}. {advice}.", param, "unsupported_state")
+
+
+def _options(body: Body) -> Body:
+    text = body.get("text") or {}
+    options = picked(body, "model", "stream", "temperature", "top_p", "prompt_cache_key") | given(
+        max_tokens=body.get("max_output_tokens"),
+        reasoning_effort=(body.get("reasoning") or {}).get("effort"),
+        verbosity=text.get("verbosity"),
+    )
+    match text.get("format"):
+        case {"type": "json_schema", **schema}:
+            options["response_format"] = {"type": "json_schema", "json_schema": schema}
+        case {"type": "json_object"}:
+            options["response_format"] = {"type": "json_object"}
+    with reading("include"):
+        if "message.output_text.logprobs" in (body.get("include") or []):
+            options |= {"logprobs": True} | picked(body, "top_logprobs")
+    return options
+
+
+def _read_tools(view: View, tools: list[Tool], param: str) -> None:
+    for place, tool in enumerate(tools):
+        with reading(where := f"{param}[{place}]"):
+            if known := read_tool(tool):
+                view.chat.setdefault("tools", []).append(known)
+            else:
+                view.lose(where, f"A {tool['type']!r} tool", "Define it as a function")
+
+
+def _tool_choice(view: View, choice: object) -> object:
+    match choice:
+        case None | str():
+            return choice
+        case {"type": "function" | "custom" as kind, "name": name}:
+            return {"type": kind, kind: {"name": name}}
+        case {"type": "allowed_tools", "tools": list(tools), **rest}:
+            # Few servers know this choice, and all can be shown fewer tools.
+            names = [tool.get("name") for tool in tools]
+            view.chat["tools"] = [t for t in view.chat["tools"] if t[t["type"]]["name"] in names]
+            return rest.get("mode")
+    view.lose("tool_choice", "This choice of tool")
+    return None
+
+
+def _read_item(view: View, turn: list[Piece], item: Body, param: str) -> None:
+    kind = type_of(item)
+    if kind == "item_reference":
+        raise _stateful(param, kind, _WHOLE_HISTORY)
+    if kind == "message" and item["role"] != "assistant":
+        if item["role"] not in ("user", *SYSTEM):
+            raise wrong(f"{param}.role", "user, assistant, system or developer")
+        view.reply(turn)
+        view.say(item["role"], _parts(view, item["content"], param))
+    elif kind in ("function_call_output", "custom_tool_call_output"):
+        view.reply(turn)
+        view.say("tool", _parts(view, item["output"], param), tool_call_id=string(item["call_id"]))
+    elif kind == "additional_tools":
+        _read_tools(view, item["tools"], f"{param}.tools")
+    elif (pieces := pieces_in(item)) is not None:
+        turn += pieces
+    else:
+        view.lose(param, f"A {kind!r} item")
+
+
+def _parts(view: View, content: object, param: str) -> list[Body]:
+    parts = []
+    for part in parts_of(content):
+        match part:
+            case {"type": "text" | "input_text" | "output_text"}:
+                parts.append(text_part(part["text"]))
+            case {"type": "input_image", "image_url": str(url)}:
+                image = {"url": url} | picked(part, "detail")
+                parts.append({"type": "image_url", "image_url": image})
+            case {"type": "input_image", "file_id": str()}:
+                view.lose(param, "An image that the vendor stores", "Send its data instead")
+            case {"type": "input_file"}:
+                file = picked(part, "filename", "file_data", "file_id", "file_url")
+                parts.append({"type": "file", "file": file})
+            case _:
+                view.lose(param, f"A {part['type']!r} part")
+    return parts

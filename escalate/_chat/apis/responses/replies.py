@@ -1,0 +1,147 @@
+"""Responses' replies, their items and their usage."""
+
+from collections.abc import Iterable
+
+from escalate._chat.apis.errors import Body, FailedReply, raise_any_error, reading_reply, string
+from escalate._chat.apis.middle import Usage, completion_of, finish_of, head_of, parts_of
+from escalate._chat.apis.pieces import Piece, message_of, new_id, pieces_of
+from escalate._chat.apis.signed import UNSIGNED, is_ours
+
+INVENTED_ID = "_escalate"
+"""The end of an item id that no vendor would know."""
+
+_CUT_BY = {"length": "max_output_tokens", "content_filter": "content_filter"}
+_ECHOED = {
+    **dict.fromkeys(("instructions", "temperature", "top_p", "max_output_tokens", "metadata")),
+    **{"tools": [], "tool_choice": "auto", "parallel_tool_calls": True},
+}
+
+
+def read_reply(body: Body) -> Body:
+    with reading_reply():
+        finish = read_finish(body)
+        message = message_of(piece for item in body["output"] for piece in pieces_in(item) or [])
+        completion = completion_of(body, message, finish, read_usage(body.get("usage")))
+        said = [item for item in body["output"] if type_of(item) == "message"]
+        parts = [part for item in said for part in parts_of(item["content"])]
+        if tokens := [token for part in parts for token in part.get("logprobs") or []]:
+            completion["choices"][0]["logprobs"] = {"content": tokens}
+        return completion
+
+
+def write_reply(completion: Body, request: Body) -> Body:
+    choice = completion["choices"][0]
+    items = [item_of(piece, new_id("")) for piece in pieces_of(choice.get("message") or {})]
+    if tokens := (choice.get("logprobs") or {}).get("content"):
+        for item in items:
+            if item["type"] == "message":
+                item["content"][0]["logprobs"] = [
+                    t | {"bytes": t.get("bytes") or []} for t in tokens
+                ]
+    return response_of(completion, request, items, choice.get("finish_reason"))
+
+
+def response_of(completion: Body, request: Body, items: list[Body], finish: str | None) -> Body:
+    head, cut_by = head_of(completion), _CUT_BY.get(finish_of(finish, {}))
+    return {
+        "id": head["id"],
+        "object": "response",
+        "created_at": completion.get("created") or head["created"],
+        "model": head["model"] or request.get("model") or "",
+        "status": "incomplete" if cut_by else "completed",
+        "incomplete_details": {"reason": cut_by} if cut_by else None,
+        "error": None,
+        "output": items,
+        "usage": _write_usage(Usage.of(completion.get("usage"))),
+    } | {
+        name: usual if request.get(name) is None else request[name]
+        for name, usual in _ECHOED.items()
+    }
+
+
+def type_of(item: Body) -> str:
+    is_reference = "id" in item and "role" not in item
+    return string(item.get("type") or ("item_reference" if is_reference else "message"))
+
+
+def pieces_in(item: Body) -> list[Piece] | None:
+    """None for an item that Chat has no word for."""
+    match type_of(item):
+        case "message":
+            return [
+                Piece("refusal", string(part["refusal"]))
+                if part["type"] == "refusal"
+                else Piece("text", string(part.get("text", "")))
+                for part in parts_of(item["content"])
+            ]
+        case "function_call":
+            return [Piece("function", string(item.get("arguments") or ""), *_called(item))]
+        case "custom_tool_call":
+            return [Piece("custom", string(item.get("input") or ""), *_called(item))]
+        case "reasoning":
+            parts = item.get("content") or item.get("summary") or []
+            seal = item["encrypted_content"] if is_ours(item.get("encrypted_content")) else ""
+            return [Piece("reasoning", "\n\n".join(part["text"] for part in parts), seal=seal)]
+    return None
+
+
+def _called(item: Body) -> Iterable[str]:
+    return string(item["call_id"]), string(item["name"])
+
+
+def item_of(piece: Piece, unique: str) -> Body:
+    if piece.is_call:
+        prefix = "fc" if piece.kind == "function" else "ctc"
+        item = call_item(piece) | {"status": "completed"}
+    elif piece.kind == "reasoning":
+        summary = [{"type": "summary_text", "text": piece.text}] if piece.text else []
+        prefix, item = "rs", {"type": "reasoning", "summary": summary}
+        item["encrypted_content"] = piece.seal or UNSIGNED
+    else:
+        prefix, item = "msg", text_item(piece.text)
+        if piece.kind == "refusal":
+            item["content"] = [{"type": "refusal", "refusal": piece.text}]
+    return item | {"id": f"{prefix}{unique}{INVENTED_ID}"}
+
+
+def call_item(call: Piece) -> Body:
+    called = {"call_id": call.id or new_id("call"), "name": call.name}
+    if call.kind == "custom":
+        return {"type": "custom_tool_call", **called, "input": call.text}
+    return {"type": "function_call", **called, "arguments": call.text or "{}"}
+
+
+def text_item(text: str) -> Body:
+    content = [{"type": "output_text", "text": text, "annotations": []}]
+    return {"type": "message", "role": "assistant", "status": "completed", "content": content}
+
+
+def read_finish(response: Body) -> str:
+    raise_any_error(response)
+    if (status := response.get("status")) in ("failed", "cancelled", "queued", "in_progress"):
+        raise FailedReply(f"The reply's status is {status!r}.", status)
+    if status != "incomplete":
+        return "stop"
+    is_filtered = (response.get("incomplete_details") or {}).get("reason") == "content_filter"
+    return "content_filter" if is_filtered else "length"
+
+
+def read_usage(usage: Body | None) -> Body | None:
+    if not usage:
+        return None
+    renamed = {
+        name.replace("input", "prompt").replace("output", "completion"): value
+        for name, value in usage.items()
+    }
+    return Usage.of(renamed).as_chat()
+
+
+def _write_usage(usage: Usage) -> Body:
+    cache = {"cached_tokens": usage.cached, "cache_write_tokens": usage.written}
+    return {
+        "input_tokens": usage.prompt,
+        "input_tokens_details": cache,
+        "output_tokens": usage.reply,
+        "output_tokens_details": {"reasoning_tokens": usage.reasoning},
+        "total_tokens": usage.prompt + usage.reply,
+    }

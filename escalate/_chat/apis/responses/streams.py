@@ -1,0 +1,177 @@
+"""Responses' events."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import count
+
+from escalate._chat.apis.errors import Body
+from escalate._chat.apis.middle import given
+from escalate._chat.apis.pieces import Kind, Piece, new_id
+from escalate._chat.apis.responses import replies
+from escalate._chat.apis.responses.history import notes_in
+from escalate._chat.apis.streams import PieceWriter, Reader
+
+_STREAMED: dict[str, tuple[str, str, Kind]] = {
+    "output_text": ("output_text", "text", "text"),
+    "refusal": ("refusal", "refusal", "refusal"),
+    "reasoning_text": ("reasoning_text", "text", "reasoning"),
+    "summary_text": ("reasoning_summary_text", "text", "reasoning"),
+    "function_call": ("function_call_arguments", "arguments", "function"),
+    "custom_tool_call": ("custom_tool_call_input", "input", "custom"),
+}
+"""By type of part or call: the name of its events, the field that they fill, and its piece."""
+_DELTAS = {f"response.{name}.delta": kind for name, _, kind in _STREAMED.values()}
+_PARTS = {"summary": "reasoning_summary_part", "content": "content_part"}
+
+
+class ResponsesReader(Reader):
+    def __init__(self) -> None:
+        super().__init__()
+        self._items: dict[int, Body] = {}
+        self._unsigned: set[int] = set()
+        """Reasoning is signed only when it is done, which may be after the next item begins."""
+        self._call_indexes: dict[int, int] = {}
+        self._spoken: set[int] = set()
+
+    def _read(self, event: Body) -> Iterator[Body]:
+        match kind := event.get("type"):
+            case "response.created":
+                yield from self._begin(event["response"])
+            case "response.output_item.added" if event.get("item"):
+                yield from self._add(event["output_index"], event["item"])
+            case "response.output_item.done":
+                yield from self._finish(event["output_index"], event["item"])
+            case "response.reasoning_summary_part.added" if event.get("summary_index"):
+                yield self.chunk(Piece("reasoning", "\n\n").as_delta(0))
+            case "response.completed" | "response.incomplete" | "response.failed":
+                response = {"status": kind.removeprefix("response.")} | event["response"]
+                self.usage = replies.read_usage(response.get("usage"))
+                finish = replies.read_finish(response)
+                for index, item in enumerate([] if self._spoken else response.get("output") or []):
+                    yield from self._finish(index, item)
+                yield from self._end(finish)
+            case str() if kind in _DELTAS and event["delta"]:
+                yield self._say(event.get("output_index", 0), Piece(_DELTAS[kind], event["delta"]))
+
+    def _add(self, index: int, item: Body) -> Iterator[Body]:
+        if item["type"] == "reasoning":
+            self._unsigned.add(index)
+        self._note(index, item)
+        if item["type"] in ("function_call", "custom_tool_call"):
+            self._call_indexes[index], self._calls = self._calls, self._calls + 1
+            for call in replies.pieces_in(item) or []:
+                yield self.chunk(replace(call, text="").as_delta(self._call_indexes[index]))
+
+    def _finish(self, index: int, item: Body) -> Iterator[Body]:
+        """Some servers give an item only whole."""
+        if index not in self._items:
+            yield from self._add(index, item)
+        self._unsigned.discard(index)
+        self._note(index, item)
+        if index not in self._spoken:
+            yield from (self._say(index, p) for p in replies.pieces_in(item) or [] if p.text)
+
+    def _say(self, index: int, piece: Piece) -> Body:
+        self._spoken.add(index)
+        call_index = self._call_indexes[index] if piece.is_call else 0
+        return self.chunk(piece.as_delta(call_index, is_first=False))
+
+    def _note(self, index: int, item: Body) -> None:
+        self._items[index] = item
+        if not self._unsigned:
+            self.notes = notes_in(list(self._items.values()))
+
+
+class ResponsesWriter(PieceWriter):
+    def __init__(self, request: Body) -> None:
+        super().__init__(request)
+        self._numbers = count()
+        self._unique = new_id("")
+
+    def feed(self, chunk: Body) -> list[Body]:
+        return _numbered(super().feed(chunk), self._numbers)
+
+    def close(self) -> list[Body]:
+        return _numbered(super().close(), self._numbers)
+
+    def _first_events(self) -> list[Body]:
+        return _opening(replies.response_of(self._head, self._request, [], None))
+
+    def _piece_events(self, piece: Piece, index: int) -> tuple[list[Body], list[Body], list[Body]]:
+        events = list(_item_events(self._item(piece, index), index))
+        at = next((n for n, event in enumerate(events) if event["type"] in _DELTAS), None)
+        if at is None:
+            return events[:1], [], events[1:]
+        return events[:at], [events[at]], events[at + 1 :]
+
+    def _last_events(self) -> list[Body]:
+        items = [self._item(piece, index) for index, piece in enumerate(self._pieces)]
+        completion = self._head | given(usage=self._usage)
+        return [_ending(replies.response_of(completion, self._request, items, self._finish))]
+
+    def _item(self, piece: Piece, index: int) -> Body:
+        return replies.item_of(piece, f"{self._unique}{index}")
+
+
+def events_of(response: Body) -> list[Body]:
+    middle = [e for n, item in enumerate(response["output"]) for e in _item_events(item, n)]
+    return _numbered([*_opening(response), *middle, _ending(response)], count())
+
+
+def _numbered(events: list[Body], numbers: Iterator[int]) -> list[Body]:
+    return [event | {"sequence_number": next(numbers)} for event in events]
+
+
+def _opening(response: Body) -> list[Body]:
+    blank: Body = {"status": "in_progress", "output": [], "usage": None, "incomplete_details": None}
+    return [_event(name, response=response | blank) for name in ("created", "in_progress")]
+
+
+def _ending(response: Body) -> Body:
+    is_cut = response.get("status") == "incomplete"
+    return _event("incomplete" if is_cut else "completed", response=response)
+
+
+def _item_events(item: Body, index: int) -> Iterator[Body]:
+    where = {"item_id": item.get("id") or "", "output_index": index}
+    has_parts = item["type"] in ("message", "reasoning")
+    lists = [name for name in _PARTS if has_parts and item.get(name)]
+    blank: Body = _blank(item) | {name: [] for name in lists}
+    if "status" in item and (has_parts or item["type"] in _STREAMED):
+        blank["status"] = "in_progress"
+    if item["type"] == "reasoning":
+        blank.pop("encrypted_content", None)
+    yield _event("output_item.added", output_index=index, item=blank)
+    yield from _text_events(item, where)
+    for name in lists:
+        for place, part in enumerate(item[name]):
+            within = where | {f"{name}_index": place}
+            yield _event(f"{_PARTS[name]}.added", **within, part=_blank(part))
+            yield from _text_events(part, within)
+            yield _event(f"{_PARTS[name]}.done", **within, part=part)
+    yield _event("output_item.done", output_index=index, item=item)
+
+
+def _text_events(whole: Body, where: Body) -> Iterator[Body]:
+    if whole["type"] not in _STREAMED:
+        return
+    name, field, kind = _STREAMED[whole["type"]]
+    if kind == "text":
+        where = where | {"logprobs": whole.get("logprobs") or []}
+    yield _event(f"{name}.delta", **where, delta=whole[field])
+    for place, annotation in enumerate(whole.get("annotations") or []):
+        yield _event(
+            f"{name}.annotation.added", **where, annotation_index=place, annotation=annotation
+        )
+    yield _event(f"{name}.done", **where, **{field: whole[field]})
+
+
+def _blank(whole: Body) -> Body:
+    emptied: Body = {name: [] for name in ("annotations", "logprobs") if whole.get(name)}
+    if whole["type"] in _STREAMED:
+        emptied[_STREAMED[whole["type"]][1]] = ""
+    return whole | emptied
+
+
+def _event(name: str, /, **fields: object) -> Body:
+    return {"type": f"response.{name}", **fields}

@@ -1,0 +1,130 @@
+"""A Chat request, as Responses'."""
+
+from escalate._chat.apis.errors import Body, reading, string, untranslatable
+from escalate._chat.apis.middle import (
+    CHAT_ONLY,
+    NO_PARAMETERS,
+    given,
+    max_tokens_in,
+    picked,
+    without,
+)
+from escalate._chat.apis.pieces import pieces_of
+from escalate._chat.apis.responses.replies import call_item, text_item
+from escalate._chat.apis.signed import NOTES, woven
+from escalate._chat.messages import Message, Tool
+
+_TRANSLATED = {
+    *("max_tokens", "max_completion_tokens", "reasoning_effort", "response_format", "verbosity"),
+    *("logprobs", "tool_choice"),
+}
+_LEAST_TOKENS = 16
+_WITHOUT_REASONING = ("gpt-3", "gpt-4", "chatgpt")
+"""These refuse to be asked for it."""
+
+
+def write_request(chat: Body) -> Body:
+    if chat.get("stop"):
+        raise untranslatable("stop", "A stop sequence")
+    items: list[Body] = []
+    custom_calls: set[str] = set()
+    for place, message in enumerate(chat["messages"]):
+        with reading(param := f"messages[{place}]"):
+            items += _items(message, custom_calls, param)
+    with reading("tools"):
+        tools = [_tool(tool) for tool in chat.get("tools") or []]
+    body = {"input": items, "store": False} | given(tools=tools or None)
+    if not str(chat.get("model")).startswith(_WITHOUT_REASONING):
+        body["include"] = ["reasoning.encrypted_content"]
+    return with_options(body, without(chat, ["messages", "tools"]))
+
+
+def with_options(request: Body, fields: Body) -> Body:
+    fields = picked(fields, *fields)
+    with reading():
+        body = request | without(fields, _TRANSLATED | CHAT_ONLY | {"stop"})
+        if limit := max_tokens_in(fields):
+            body["max_output_tokens"] = max(limit, _LEAST_TOKENS)
+        if effort := fields.get("reasoning_effort"):
+            body["reasoning"] = (body.get("reasoning") or {}) | {"effort": effort}
+        text = picked(fields, "verbosity")
+        if shape := fields.get("response_format"):
+            schema = {"name": "reply"} | shape["json_schema"] if "json_schema" in shape else {}
+            text["format"] = {"type": shape["type"]} | schema
+        if text:
+            body["text"] = (body.get("text") or {}) | text
+        if fields.get("logprobs"):
+            included = [*(body.get("include") or []), "message.output_text.logprobs"]
+            body["include"] = list(dict.fromkeys(included))
+        if body.get("tools") and "tool_choice" in fields:
+            body["tool_choice"] = _tool_choice(fields["tool_choice"])
+        return body
+
+
+def _tool_choice(choice: Body | str) -> Body | str:
+    if isinstance(choice, str):
+        return "required" if choice == "any" else choice
+    flat = _flat(choice)
+    return flat | {"tools": list(map(_flat, flat["tools"]))} if "tools" in flat else flat
+
+
+def _flat(wrapped: Body) -> Body:
+    """Chat puts the fields of a thing under the name of its type."""
+    kind = wrapped.get("type", "function")
+    return {"type": kind, **wrapped.get(kind, wrapped)}
+
+
+def _tool(tool: Tool) -> Tool:
+    if tool.get("type", "function") not in ("function", "custom"):
+        raise untranslatable("tools", f"A {tool['type']!r} tool", "Define it as a function")
+    flat = _flat(tool)
+    told = picked(flat, "type", "description") | {"name": string(flat["name"])}
+    if flat["type"] == "custom":
+        return told | ({"format": _flat(flat["format"])} if flat.get("format") else {})
+    # Unlike Chat's, a function here is strict unless it says otherwise.
+    schema = flat.get("parameters") or NO_PARAMETERS
+    return told | {"parameters": schema, "strict": bool(flat.get("strict"))}
+
+
+def _items(message: Message, custom_calls: set[str], param: str) -> list[Body]:
+    role = message["role"]
+    if role == "function" or (message.get("function_call") or {}).get("name"):
+        raise untranslatable(param, "The old form of calls", "Use `tool_calls`")
+    if role == "assistant":
+        pieces = [piece for piece in pieces_of(message) if piece.kind != "reasoning"]
+        custom_calls.update(piece.id for piece in pieces if piece.kind == "custom")
+        said = [
+            call_item(piece) if piece.is_call else {"type": "message", "content": piece.text}
+            for piece in pieces
+        ]
+        return list(map(_as_input, woven(message.get(NOTES, []), said)))
+    content = message.get("content") or ""
+    content = content if isinstance(content, str) else [_part(part, param) for part in content]
+    if role != "tool":
+        return [{"role": role, "content": content}]
+    call = "custom_tool_call" if message["tool_call_id"] in custom_calls else "function_call"
+    return [{"type": f"{call}_output", "call_id": message["tool_call_id"], "output": content}]
+
+
+def _as_input(item: Body) -> Body:
+    """A message with an id must have the form in which it was output."""
+    if item["type"] != "message":
+        return item
+    return item | (text_item(item["content"]) if "id" in item else {"role": "assistant"})
+
+
+def _part(part: Body, param: str) -> Body:
+    match part:
+        case {"type": "text"}:
+            return {"type": "input_text", "text": string(part["text"])}
+        case {"type": "image_url", "image_url": given_image}:
+            image = {"url": given_image} if isinstance(given_image, str) else given_image
+            detail = image.get("detail") or "auto"
+            return {"type": "input_image", "image_url": image["url"], "detail": detail}
+        case {"file": {"file_data": str(url)}} | {"document_url": str(url)} if url[:4] == "http":
+            return {"type": "input_file", "file_url": url}
+        case {"document_url": data}:
+            return {"type": "input_file", "filename": "document.pdf", "file_data": data}
+        case {"type": "file"}:
+            return {"type": "input_file", **part["file"]}
+    raise untranslatable(param, f"A {part['type']!r} part")

@@ -1,0 +1,117 @@
+"""Whose reasoning a turn holds, told by marks that agents send back, so that nothing is stored.
+
+What the strong side writes in the client's API has no mark. The weak side's signatures become
+`escalate.weak.API.SIGNATURE`, and ids that are tied to them get a suffix. A side in another API
+has its notes sealed as `escalate.ROLE.API.BASE64`, where the client's API keeps a signature.
+"""
+
+import base64
+import json
+import re
+from collections import defaultdict, deque
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal
+
+from escalate._chat.apis.errors import Body, are_objects
+
+ApiName = Literal["chat", "responses", "messages"]
+
+OURS = "escalate."
+UNSIGNED = f"{OURS}nobody"
+"""For reasoning that no side wants back."""
+WEAK_ID = "_weak"
+NOTES = "escalate_notes"
+"""Where a turn holds its vendor's notes, on its way to `write_request`."""
+THOUGHTS = ("thinking", "redacted_thinking", "reasoning")
+
+_PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_NUMBERED_ID = re.compile(r"call\d{5,}")
+
+
+@dataclass(frozen=True)
+class Side:
+    role: Literal["weak", "strong"]
+    api: ApiName = "chat"
+    model: str | None = None
+    url: str = ""
+    """With `model`, it tells which vendors want a placeholder in turns that are not theirs."""
+
+    @property
+    def mark(self) -> str:
+        return f"{OURS}{self.role}.{self.api}."
+
+    def own(self, signature: str) -> str | None:
+        """The signature as this side wrote it, if it did."""
+        if signature.startswith(self.mark):
+            return signature.removeprefix(self.mark)
+        return signature if self.role == "strong" and not is_ours(signature) else None
+
+    def sealed(self, notes: list[Body]) -> str:
+        return self.mark + base64.b64encode(json.dumps(notes).encode()).decode()
+
+    def unsealed(self, seals: list[str]) -> list[Body]:
+        """This side's notes. The agent may have cut a seal short, and a turn is good without."""
+        notes = []
+        with suppress(ValueError, RecursionError):
+            for seal in seals:
+                if seal.startswith(self.mark):
+                    notes += [json.loads(base64.b64decode(seal.removeprefix(self.mark)))]
+            return [note for some in notes if are_objects(some) for note in some]
+        return []
+
+
+def is_ours(signature: object) -> bool:
+    return isinstance(signature, str) and signature.startswith(OURS)
+
+
+def seals_in(message: Body) -> list[str]:
+    """Chat has no place for a signature, so they go where OpenRouter's clients keep theirs."""
+    details = message.get("reasoning_details")
+    listed = details if isinstance(details, list) else []
+    return [one["data"] for one in listed if isinstance(one, dict) and is_ours(one.get("data"))]
+
+
+def as_detail(seal: str, index: int = 0) -> Body:
+    return {"type": "reasoning.encrypted", "data": seal, "index": index}
+
+
+def woven(notes: list[Body], written: list[Body]) -> list[Body]:
+    """A turn's blocks or items, with its reasoning back in its places.
+
+    A note is reasoning, or stands for the next written one of its type and adds fields to it.
+    """
+    turn, rest = [], list(written)
+    for note in notes:
+        if note["type"] in THOUGHTS:
+            turn.append(note)
+        elif same := [one for one in rest if one["type"] == note["type"]]:
+            rest.remove(same[0])
+            turn.append(same[0] | note)
+    turn += rest
+    while turn and turn[-1]["type"] in THOUGHTS:  # Vendors refuse reasoning that led to nothing.
+        turn.pop()
+    return turn
+
+
+class CallIds:
+    """Ids stay if they can. The others are numbered by place, which a longer history keeps."""
+
+    def __init__(self) -> None:
+        self._used: set[str] = set()
+        self._waiting: defaultdict[str, deque[str]] = defaultdict(deque)
+
+    def of_call(self, given: str, is_own: bool = False) -> str:
+        is_fit = given and (is_own or is_portable(given)) and not _NUMBERED_ID.fullmatch(given)
+        name = given if is_fit and given not in self._used else f"call{len(self._used) + 1:05}"
+        self._used.add(name)
+        self._waiting[given].append(name)
+        return name
+
+    def of_result(self, given: str) -> str:
+        return waiting.popleft() if (waiting := self._waiting.get(given)) else given
+
+
+def is_portable(call_id: str) -> bool:
+    """Whether Messages and Responses both take it."""
+    return bool(_PORTABLE_ID.fullmatch(call_id))

@@ -1,0 +1,163 @@
+"""Event streams: their lines, and what the three APIs' readers and writers have in common."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
+
+from escalate._chat.apis.errors import Body, raise_any_error, reading_reply
+from escalate._chat.apis.middle import finish_of, head_of
+from escalate._chat.apis.pieces import Piece, as_object, call_piece, new_id, pieces_of
+
+DONE: Body = {"type": "[DONE]"}
+"""Chat's last line, as an event."""
+
+
+def decode_event(line: bytes) -> Body | None:
+    """The event on a line of a stream, if it holds one."""
+    if not line.startswith(b"data:") or not (data := line[5:].strip()):
+        return None
+    with reading_reply():
+        return DONE if data == b"[DONE]" else {**json.loads(data)}
+
+
+def data_line(event: Body) -> bytes:
+    data = "[DONE]" if event == DONE else json.dumps(event, separators=(",", ":"))
+    return f"data: {data}\n\n".encode()
+
+
+def named_lines(event: Body) -> bytes:
+    return f"event: {event['type']}\n".encode() + data_line(event)
+
+
+class Reader(ABC):
+    """Native events in, Chat's chunks out."""
+
+    def __init__(self) -> None:
+        self.ended = False
+        """The reply is whole. Chat's usage may still follow."""
+        self.usage: Body | None = None
+        """So far, as Chat counts it."""
+        self.notes: list[Body] = []
+        """What the vendor wants back with this turn, each as soon as it is whole."""
+        self._head = head_of({})
+        self._calls = 0
+
+    def feed(self, event: Body) -> list[Body]:
+        with reading_reply():
+            raise_any_error(event)
+            return list(self._read(event))
+
+    def chunk(self, delta: Body, finish: str | None = None) -> Body:
+        choice = {"index": 0, "delta": delta, "finish_reason": finish}
+        return self._head | {"object": "chat.completion.chunk", "choices": [choice]}
+
+    @abstractmethod
+    def _read(self, event: Body) -> Iterator[Body]: ...
+
+    def _begin(self, reply: Body) -> Iterator[Body]:
+        self._head = head_of(reply)
+        yield self.chunk({"role": "assistant"})
+
+    def _end(self, reason: str) -> Iterator[Body]:
+        self.ended = True
+        yield self.chunk({}, finish_of(reason, {"tool_calls": self._calls}))
+        if self.usage:
+            yield self.chunk({}) | {"choices": [], "usage": self.usage}
+
+
+class Writer(ABC):
+    """Chat's chunks in, native events out."""
+
+    @abstractmethod
+    def feed(self, chunk: Body) -> list[Body]: ...
+
+    @abstractmethod
+    def close(self) -> list[Body]: ...
+
+
+class PieceWriter(Writer):
+    """For the APIs that finish one piece before they begin the next, as Chat need not."""
+
+    def __init__(self, request: Body) -> None:
+        self._request = request
+        self._head: Body = {}
+        self._pieces: list[Piece] = []
+        self._open: object = None
+        """The kind of the last piece, or its index if it is a call, until it is finished."""
+        self._begun_calls: set[object] = set()
+        self._held: dict[object, list[Piece]] = {}
+        self._finish: str | None = None
+        self._usage: Body | None = None
+
+    def feed(self, chunk: Body) -> list[Body]:
+        with reading_reply():
+            events = self._begin(chunk)
+            self._usage = chunk.get("usage") or self._usage
+            for choice in (chunk.get("choices") or [])[:1]:
+                self._finish = choice.get("finish_reason") or self._finish
+                delta = choice.get("delta") or {}
+                for piece in pieces_of(delta | {"tool_calls": None}):
+                    events += self._take(piece.kind, piece)
+                for call in delta.get("tool_calls") or []:
+                    events += self._take(call["index"], call_piece(call))
+            return events
+
+    def close(self) -> list[Body]:
+        events = self._begin({})
+        for key, held in self._held.items():
+            events += chain.from_iterable(self._write(key, piece) for piece in held)
+        return [*events, *self._finish_piece(), *self._last_events()]
+
+    @abstractmethod
+    def _first_events(self) -> list[Body]: ...
+
+    @abstractmethod
+    def _piece_events(self, piece: Piece, index: int) -> tuple[list[Body], list[Body], list[Body]]:
+        """Those that would begin it, give its text and finish it."""
+
+    @abstractmethod
+    def _last_events(self) -> list[Body]: ...
+
+    def _begin(self, chunk: Body) -> list[Body]:
+        if self._head:
+            return []
+        self._head = head_of(chunk)
+        return self._first_events()
+
+    def _take(self, key: object, piece: Piece) -> Iterator[Body]:
+        """A piece waits only if it comes in the middle of a call."""
+        if key != self._open and key in self._begun_calls:
+            return  # White space after its closing brace.
+        if key != self._open and (self._held or self._is_mid_call()):
+            self._held.setdefault(key, []).append(piece)
+        else:
+            yield from self._write(key, piece)
+
+    def _is_mid_call(self) -> bool:
+        return self._open in self._begun_calls and as_object(self._pieces[-1].text) is None
+
+    def _write(self, key: object, piece: Piece) -> Iterator[Body]:
+        if key != self._open:
+            yield from self._finish_piece()
+            self._open = key
+            self._pieces.append(replace(piece, text="", id=piece.id or new_id("call")))
+            if piece.is_call:
+                self._begun_calls.add(key)
+            yield from self._events_of_last(piece.text)[0]
+        last = self._pieces[-1]
+        last.text += piece.text
+        if piece.text:
+            yield from self._events_of_last(piece.text)[1]
+        if piece.seal:
+            last.seal = piece.seal
+            yield from self._finish_piece()
+
+    def _finish_piece(self) -> Iterator[Body]:
+        if self._open is not None:
+            self._open = None
+            yield from self._events_of_last(self._pieces[-1].text)[2]
+
+    def _events_of_last(self, text: str) -> tuple[list[Body], list[Body], list[Body]]:
+        return self._piece_events(replace(self._pieces[-1], text=text), len(self._pieces) - 1)
