@@ -27,7 +27,7 @@ _MARKER = (
     r"(?:call:)?|(?<!\w)call:|(?<!\w)to=(?=functions\.)|(?:commentary|analysis|assistant) to="
 )
 _FILLER = (
-    rf"(?:\s++|:\d++|[:=`*]|<[{BAR}][^\s<>\"]{{1,40}}>|\[ARGS\]|\[CALL_ID\]\w++"
+    rf"(?:\s++|:\d++|[:=`*]|<[{BAR}][^\s<>\"]{{1,40}}>|<tool_sep>|\[ARGS\]|\[CALL_ID\]\w++"
     r"|</(?:\w*?name|\w++(?=>\s*+(?:\{|<\w*?(?:input|arg|param))))>|json|commentary|analysis|code|with"
     r"|(?i:arguments|parameters|args|input)){0,16}+"
 )

@@ -106,8 +106,10 @@ def _calls_in_object(value: dict[str, Any]) -> list[RawCall]:
             return [_call(name.removeprefix("functions.") if "_" in key else name, value)]
     for key in _WRAPPERS:
         match value.get(key):
-            case {"name": str(), "arguments": _} | {"name": str(), "args": _} | [_, *_] as inner:
+            case dict(inner) if is_whole_call(inner, ()):
                 return calls_in(inner)
+            case [_, *_] as items:
+                return calls_in(items)
     if len(value) != 1 or value.keys() & {*ARGUMENT_KEYS, "name", "function"}:
         raise Malformed("an item is not a call")
     [(name, arguments)] = value.items()

@@ -9,7 +9,7 @@ from escalate._actions.untyped import Untyped
 ATTRIBUTES = r"""(?:\s++[\w-]++=(?:"[^"<]*+"|'[^'<]*+'|[\w.-]++))*+"""
 _ATTRIBUTE = re.compile(r"""([\w-]++)=(?:"([^"]*+)"|'([^']*+)'|([\w.-]++))""")
 _ARGUMENT = re.compile(
-    r"\s*+(?:<arg_key>(?P<key>[^<]++)</arg_key>\s*+)?"
+    r"\s*+(?:<\w*?arg_key>(?P<key>[^<]++)</\w*?arg_key>\s*+)?"
     rf"<(?P<tag>[^\s<>=/|]++)(?:=(?P<assigned>[^<>\n]++))?(?P<attributes>{ATTRIBUTES})\s*+>"
 )
 _END = re.compile(r"\s*+</[^\s<>]++>")
