@@ -12,7 +12,7 @@ from escalate._base.errors import BadInput, RequestFailed
 from escalate._features.parts import Part, Parts
 from escalate._tasks.environment import Task
 from escalate.collect._fit.disk_array import DiskArray
-from escalate.collect._sampling.labels import Labeller
+from escalate.collect._sampling.labels import Labeller, Labels
 from escalate.collect._sampling.pool import Pool
 from escalate.collect._store.splits import scenario_of
 
@@ -28,6 +28,7 @@ class Dataset:
     parts: Mapping[Part, DiskArray]
     d: Floats
     g: Floats
+    uncompared: Floats
 
     @property
     def scenarios(self) -> list[str]:
@@ -37,7 +38,7 @@ class Dataset:
         rows = np.flatnonzero(chosen)
         keys, tasks = [self.keys[i] for i in rows], [self.tasks[i] for i in rows]
         parts = {name: values.view(rows) for name, values in self.parts.items()}
-        return Dataset(keys, tasks, parts, self.d[rows], self.g[rows])
+        return Dataset(keys, tasks, parts, self.d[rows], self.g[rows], self.uncompared[rows])
 
     def of(self, tasks: Sequence[Task]) -> NDArray[np.bool_]:
         """Which states belong to these tasks."""
@@ -75,18 +76,20 @@ def read_dataset(states: dict[str, Task], labeller: Labeller, pool: Pool, scratc
         except RequestFailed as error:
             raise BadInput(f"No features for task {states[key].id}: {error}") from error
 
-    def read(key: str) -> tuple[Floats, float]:
+    def read(key: str) -> Labels:
         for name, values in sampler.parts(labeller.state(key), samples).items():
             if name not in parts:
                 parts[name] = DiskArray(scratch, values.shape)
             parts[name].append(values)
-        return labeller.targets(key)
+        return labeller.labels(key)
 
     missing = [key for key in keys if not sampler.has_features(key)]
     pool.map("Computing features", compute_features, missing)
-    d, g = zip(*pool.map("Reading states", read, keys, threads=1), strict=True)
+    if labeller.judge:
+        pool.map("Judging prose", labeller.labels, keys)
+    labels = zip(*pool.map("Reading states", read, keys, threads=1), strict=True)
     common = {name: values for name, values in parts.items() if values.shape[0] == len(keys)}
-    return Dataset(keys, list(states.values()), common, np.array(d), np.array(g))
+    return Dataset(keys, list(states.values()), common, *map(np.array, labels))
 
 
 def nothing_labelled() -> BadInput:

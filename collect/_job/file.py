@@ -14,6 +14,7 @@ from escalate._base.errors import BadInput, suggestion
 from escalate._base.imports import look_in
 from escalate._base.validation import Location, explain, is_deeper
 from escalate._chat.messages import SIDES
+from escalate._models.settings import ModelSettings
 from escalate.collect._job.job import Job
 from escalate.collect._job.overrides import override, type_at
 
@@ -119,4 +120,4 @@ def _require_storable(table: dict[str, Any]) -> None:
 
 
 def _keys_of(table: Location) -> Iterable[str]:
-    return list(type_at(table).model_fields)
+    return list(getattr(type_at(table), "model_fields", ModelSettings.model_fields))

@@ -1,5 +1,6 @@
 """A job's settings, and which of them a run may change when it resumes."""
 
+from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -7,9 +8,9 @@ from pydantic import AfterValidator, ConfigDict, Field, field_validator, model_v
 
 from escalate._base.imports import names_code
 from escalate._base.settings import Settings
-from escalate._chat.messages import SIDES, Side
+from escalate._chat.messages import SIDES, Role, Side
 from escalate._features.settings import FeatureSettings, source_of
-from escalate._models.settings import ModelSettings
+from escalate._models.settings import SAMPLING, ModelSettings
 from escalate._router.probe import PENALTIES
 from escalate.collect._job.signals import Learned, checked_signal
 
@@ -113,8 +114,10 @@ class Job(Settings):
     split: SplitSettings = SplitSettings()
     fit: FitSettings = FitSettings()
     eval: EvalSettings = EvalSettings()
+    judge: ModelSettings | None = None
+    """Compares prose, if `equivalence` is `judge`. The default is the strong model."""
     equivalence: str | None = None
-    """`parsed`, `effect`, or a function as `module:name`. The default is the environment's."""
+    """`parsed`, `effect`, `judge` or a function as `module:name`. The default is the environment's."""
     budget: Share = 0.2
     """The budget that the router uses when it is loaded without one."""
     seed: int = 0
@@ -134,6 +137,14 @@ class Job(Settings):
                 "strong.omit leaves replies without a limit, so collect.max_strong_tokens cannot "
                 "be kept. Put the limit that the server takes in strong.extra_body."
             )
+        return self
+
+    @model_validator(mode="after")
+    def _judge_is_used(self) -> Self:
+        if self.judge and self.equivalence != "judge":
+            raise ValueError('[judge] is only asked with equivalence = "judge". Set that too')
+        if self.judge and self.collect.max_strong_tokens is not None and not self.judge.reply_limit:
+            raise ValueError("judge.omit leaves replies without a limit, so no cap can be kept")
         return self
 
     @property
@@ -159,6 +170,13 @@ class Job(Settings):
     def own_signals(self) -> list[str]:
         return [name for name in dict.fromkeys(self.eval.signals or ()) if names_code(name)]
 
+    @property
+    def roles(self) -> tuple[Role, ...]:
+        return (*SIDES, "judge") if self.equivalence == "judge" else SIDES
+
+    def model(self, role: Role) -> ModelSettings:
+        return self.judge or self.strong if role == "judge" else self.side(role)
+
     def side(self, side: Side) -> WeakSettings | StrongSettings:
         return self.weak if side == "weak" else self.strong
 
@@ -169,6 +187,8 @@ class Job(Settings):
         for key in sorted(IDENTITY):
             table, _, name = key.rpartition(".")
             values[key] = (dumped[table] if table else dumped)[name]
+        for side, name in product(SIDES, SAMPLING):
+            values[f"{side}.{name}"] = self.side(side).sampling.get(name)
         options = {f"tasks.{k}": dumped["tasks"][k] for k in self.tasks.model_extra or {}}
         options = {key: value for key, value in options.items() if key not in RUNTIME}
         return values | options | {"tasks.env": self.environment}
@@ -180,7 +200,7 @@ def _on_both_sides(*names: str) -> set[str]:
 
 IDENTITY = frozenset(
     _on_both_sides("model", "temperature", "top_p", "max_tokens", "stop", "tool_format")
-    | _on_both_sides("extra_body", "omit")
+    | _on_both_sides("extra_body", "omit", "api")
     | {"tasks.env", "collect.schedule", "split.validation", "split.test", "seed"}
 )
 """A change to one of these, or to an environment's option, refuses to resume."""
@@ -193,7 +213,7 @@ RUNTIME = frozenset(
     | {"features.plugin", "features.window", "fit.signal", "eval.signals", "eval.episodes"}
     | {"tasks.path", "tasks.url", "tasks.limit", "features.model", "features.url", "features.layer"}
     | {"collect.concurrency", "collect.max_strong_tokens", "collect.phases", "collect.max_steps"}
-    | {"imports", "collect.ray", "collect.ray_workers"}
+    | {"imports", "judge", "collect.ray", "collect.ray_workers"}
     | {"split.method", "fit.penalties", "eval.budgets", "eval.rollouts", "equivalence", "budget"}
 )
 """These may change between commands. Stored replies stay valid; only missing ones are bought."""

@@ -9,6 +9,7 @@ from escalate._base.errors import BadInput
 from escalate._base.imports import names_code
 from escalate._base.validation import Location
 from escalate._chat.messages import Body
+from escalate._models.settings import ModelSettings
 from escalate.collect._job.job import Job
 
 _DISPLACED = {"plugin": ("model", "url", "window"), "url": ("plugin", "window")}
@@ -55,6 +56,7 @@ def type_at(key: str | Location) -> Any:
     """What a setting or a table holds, or None where the job leaves that open."""
     kind: Any = Job
     for name in key.split(".") if isinstance(key, str) else key:
+        kind = ModelSettings if kind == ModelSettings | None else kind
         field = getattr(kind, "model_fields", {}).get(name)
         kind = field.annotation if field else None
     return kind

@@ -54,6 +54,7 @@ def report_files(
         files=files,
         embedded=embedded,
         advice=words.advice(report),
+        prose_warning=words.uncompared(report),
         more_data=words.more_data(report),
         metric_name=words.METRIC_NAMES[report["metric"]],
         names=words.distinct_signals(report),

@@ -20,6 +20,7 @@ Finding = Literal[
     "like random",
 ]
 _WINS = ("beats both", "beats random")
+_NO_GAP = ("barely beats both", "no gap", "unsure gap")
 _WITH_ANSWERS: dict[Finding, str] = {
     "beats both": "helps this pair: the strong model is no better alone, but routing beats both",
     "barely beats both": "does not help this pair much: the strong model is no better than the "
@@ -52,6 +53,11 @@ def verdict(report: Report) -> str:
     finding, overspent = _finding(report), _overspent(report)
     if is_agreement:
         found = f"By agreement with the strong model, not accuracy: {_WITHOUT_ANSWERS[finding]}."
+        if finding in _NO_GAP and report["uncompared"] >= SMALL_GAP:
+            found = (
+                f"Agreement with the strong model cannot be told: {report['uncompared']:.0%} of "
+                "steps are prose that went uncompared, and the rest show no gap."
+            )
         return f"{found} Routing {overspent}." if overspent else found
     if overspent and finding in _WINS:
         return f"Routing does not pay for this pair: the router {finding}, but {overspent}."

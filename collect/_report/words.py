@@ -76,6 +76,7 @@ def summary(report: Report) -> str:
             for point in signals[saved]["points"]
         ),
         report["verdict"],
+        *filter(None, [uncompared(report)]),
     ]
     for side, model in report["models"].items():
         if model["is_function"]:
@@ -110,3 +111,12 @@ def spoken(name: str) -> str:
     return {"self_consistency": "self-consistency", "lowest_f_d": "lowest f_d"}.get(
         name, name.replace("_", " ")
     )
+
+
+def uncompared(report: Report) -> str | None:
+    if round(report["uncompared"], 2) == 0:
+        return None
+    told = f"{report['uncompared']:.0%} of steps went uncompared: both models answered in prose"
+    if report["judge"]:
+        return f"{told}, and the judge gave no readable answer. They count as the same action."
+    return f'{told}, which counts as the same action. Set equivalence = "judge" to compare it.'

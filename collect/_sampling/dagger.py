@@ -38,8 +38,8 @@ class Dagger:
         name = job.collect.schedule
         self._schedule: Schedule = import_named(name) if name else paper_schedule
         recording = environment if isinstance(environment, Recording) else None
-        self.labeller = Labeller(job, environment, store)
         self.sampler = Sampler(job, store, recording, cap)
+        self.labeller = Labeller(job, environment, store, self.sampler)
         self.player = Player(job, environment, self.sampler)
 
     def collect(
@@ -91,6 +91,8 @@ class Dagger:
             self.sampler.features(turn.state.key, weak_samples)
         self.sampler.replies(turn.state, "strong", self.labeller.samples("strong"))
         self.labeller.try_effects(turn.state, turn.episode)
+        if self.labeller.judge:
+            self.labeller.labels(turn.state.key)
 
     def _is_stale(self, phase: int, task: Task) -> bool:
         keys = [move.state for move in self._store.steps(phase, task.id)]

@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Callable, Container, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from random import Random
 
 from escalate._base.errors import BadInput, GaveUp, RequestFailed, Unavailable, described
-from escalate._chat.messages import Message, Prompt, digest, plain
+from escalate._chat.messages import Message, digest, plain
 from escalate._features.parts import Parts, of_reply
 from escalate._models import replicas
 from escalate._tasks.environment import Environment, Episode, Outcome, Task
@@ -152,7 +152,7 @@ def state_of(task: Task, episode: Episode) -> State | None:
     if (prompt := episode.prompt()) is None:
         return None
     return State(
-        task.id, Prompt(plain(prompt.messages), plain(prompt.tools) or None, prompt.options or None)
+        task.id, replace(prompt, messages=plain(prompt.messages), tools=plain(prompt.tools) or None)
     )
 
 

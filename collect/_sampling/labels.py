@@ -2,7 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
+import numpy as np
+
+from escalate._actions.action import Action
 from escalate._base.arrays import Floats
 from escalate._base.console import console
 from escalate._base.errors import BadInput, Unavailable, suggestion
@@ -12,21 +16,31 @@ from escalate._chat.messages import SIDES, Prompt, Side
 from escalate._router.method import Equivalence, cluster_sizes, differ, empirical_targets
 from escalate._tasks.environment import Environment, Episode, Task
 from escalate.collect._job.job import Job
+from escalate.collect._sampling.judge import Judge
+from escalate.collect._sampling.sampler import Sampler
 from escalate.collect._store.state import State
 from escalate.collect._store.store import Store
 
 
+class Labels(NamedTuple):
+    d: Floats
+    g: float
+    uncompared: float
+    """The share of weak and strong pairs that count as the same only because both are prose."""
+
+
 class Labeller:
-    def __init__(self, job: Job, environment: Environment, store: Store) -> None:
+    def __init__(self, job: Job, environment: Environment, store: Store, sampler: Sampler) -> None:
         self._job = job
         self._environment = environment
         self._store = store
+        self.judge = Judge(job.model("judge"), sampler) if "judge" in job.roles else None
         self._equivalent: Equivalence | None = None
         self.equivalence: str = job.equivalence or environment.equivalences[0]
         if names_code(self.equivalence):
             self._equivalent = import_named(self.equivalence)
-        elif self.equivalence not in ("parsed", "effect"):
-            known = ("parsed", "effect", "module:name")
+        elif self.equivalence not in ("parsed", "effect", "judge"):
+            known = ("parsed", "effect", "judge", "module:name")
             raise BadInput(
                 f"Unknown equivalence {self.equivalence!r}. {suggestion(self.equivalence, known)}"
             )
@@ -65,13 +79,15 @@ class Labeller:
         stored = self._store.replies(key, side)
         return [stored[sample] for sample in self.samples(side)]
 
-    def targets(self, key: str) -> tuple[Floats, float]:
-        weak, strong = (self._actions(key, side) for side in SIDES)
+    def labels(self, key: str) -> Labels:
+        weak, strong = self._actions(key)
+        shares = [np.mean(list(map(_is_prose, side))) for side in (weak, strong)]
         with self._comparing():
-            return empirical_targets(weak, strong, self._equivalent)
+            d, g = empirical_targets(weak, strong, self._equivalent)
+        return Labels(d, g, 0.0 if self._equivalent else float(shares[0] * shares[1]))
 
     def weak_cluster_sizes(self, key: str) -> list[int]:
-        return self._cluster_sizes(self._actions(key, "weak"))
+        return self._cluster_sizes(self._actions(key)[0])
 
     def cluster_sizes_now(self, state: State, episode: Episode, replies: list[Reply]) -> list[int]:
         """The same for any replies, while the episode is at their state."""
@@ -95,20 +111,32 @@ class Labeller:
                 "Put it right and run this again: the replies are stored."
             ) from error
 
-    def _actions(self, key: str, side: Side) -> list[object]:
+    def _actions(self, key: str) -> list[list[object]]:
+        """The weak samples', and the strong ones'."""
         if self.equivalence == "effect":
-            effects = self._store.effects(key, side)
-            return [effects[sample] for sample in self.samples(side)]
-        return self._parsed(self.state(key).prompt, self.replies(key, side))
+            effects = {side: self._store.effects(key, side) for side in SIDES}
+            return [[effects[side][n] for n in self.samples(side)] for side in SIDES]
+        weak, strong = (self.replies(key, side) for side in SIDES)
+        both = self._parsed(self.state(key).prompt, weak + strong)
+        return [both[: len(weak)], both[len(weak) :]]
 
     def _parsed(self, prompt: Prompt, replies: list[Reply]) -> list[object]:
         # Samples are often the same, and reading one can be slow.
         messages = {repr(reply.message): reply.message for reply in replies if not reply.cut_off}
         actions = {name: self._environment.action(prompt, m) for name, m in messages.items()}
+        prose = {
+            name: a.text for name, a in actions.items() if isinstance(a, Action) and a._is_prose
+        }
+        if self.judge and (groups := self.judge.groups(prompt, prose.values())):
+            actions |= {name: ("prose", groups[text]) for name, text in prose.items()}
         return [None if reply.cut_off else actions[repr(reply.message)] for reply in replies]
 
     def samples(self, side: Side) -> range:
         return range(self._job.side(side).samples)
+
+
+def _is_prose(action: object) -> bool:
+    return isinstance(action, Action) and action._is_prose
 
 
 def _effects(episode: Episode, replies: list[Reply]) -> list[str | None]:

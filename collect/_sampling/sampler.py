@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from functools import partial
 from itertools import count, takewhile
 from typing import cast
 
@@ -12,7 +13,7 @@ import numpy as np
 from escalate._base.console import console
 from escalate._base.errors import BadInput, RequestFailed, Unavailable
 from escalate._chat.completion import Completion, Features, Reply
-from escalate._chat.messages import SIDES, Prompt, Side, digest
+from escalate._chat.messages import Prompt, Role, digest
 from escalate._chat.options import LIMITS, limit_in
 from escalate._features.backend import FeatureBackend, FeatureSpec
 from escalate._features.in_process import InProcessFeatures
@@ -22,8 +23,10 @@ from escalate._features.settings import asking_for_features, source_of
 from escalate._models.backend import Backend
 from escalate._models.opening import open_model
 from escalate._models.request import for_strong
+from escalate._models.vendors import REASONING_ROOM
 from escalate._tasks.environment import Recording
 from escalate.collect._job.job import Job
+from escalate.collect._sampling.cut_offs import CutOffWatch
 from escalate.collect._sampling.recording import replay
 from escalate.collect._sampling.token_cap import TokenCap
 from escalate.collect._store.state import GREEDY, State
@@ -46,8 +49,11 @@ class Sampler:
         self._recording = recording
         self._job = job
         self._store = store
-        bought = store.usage("strong")
-        spent = bought["prompt_tokens"] + bought["completion_tokens"]
+        bought = [store.usage("strong"), store.usage("judge")]
+        spent = sum(usage["prompt_tokens"] + usage["completion_tokens"] for usage in bought)
+        self._watches = {
+            side: CutOffWatch(side, store) for side in job.roles if job.model(side).url
+        }
         self.cap = cap or TokenCap(job.collect.max_strong_tokens, spent)
         self.stop = threading.Event()
         self._opening = threading.RLock()
@@ -57,13 +63,13 @@ class Sampler:
         self._features_name = f"features {digest(*settings, *window)[:12]}"
         self._feature_source: FeatureBackend | None = None
         self._unread: set[str] = set()
-        self._models: dict[Side, Backend] = {}
+        self._models: dict[Role, Backend] = {}
 
     def check(self) -> None:
         """Raise if a model or the feature source cannot be used. Costs nothing."""
         self._open_models()
 
-    def replies(self, state: State, side: Side, samples: Sequence[int]) -> list[Reply]:
+    def replies(self, state: State, side: Role, samples: Sequence[int]) -> list[Reply]:
         """The replies with these numbers. Each purchase is stored before it is used."""
         stored = self._store.replies(state.key, side)
         while missing := [sample for sample in samples if sample not in stored]:
@@ -71,9 +77,9 @@ class Sampler:
             wanted = list(takewhile(missing.__contains__, count(first)))
             completion = self._buy(state, side, first, len(wanted))
             self._store.put_replies(state, side, first, completion)
-            stored.update(enumerate(completion.replies, first))
+            stored.update(bought := completion.numbered(first))
             if features := self._features_with(state, completion):
-                self._keep_features(state.key, wanted[: len(completion.replies)], features)
+                self._keep_features(state.key, list(bought), features)
         return [stored[sample] for sample in samples]
 
     def features(self, key: str, samples: Sequence[int]) -> Features:
@@ -125,26 +131,30 @@ class Sampler:
         stored = self._store.note(self._features_name)
         return FeatureSpec(**stored) if stored else self._open_features().spec
 
-    def _buy(self, state: State, side: Side, first: int, n: int) -> Completion:
-        if self._recording:
+    def _buy(self, state: State, side: Role, first: int, n: int) -> Completion:
+        if self._recording and side != "judge":
             self._open_features()
             return replay(self._recording, state, side, first, n)
         model, prompt = self._open_models()[side], self._as_sampled(state.shown, side)
         # vLLM gives sample i the seed + i, so one request for K equals K requests for one.
         seed = int(digest(self._job.seed, side, state.key), 16) % 2**30 + 1 + first
 
-        def buy() -> Completion:
+        def ask() -> Completion:
             self.pause()
             self._store.require_room(_ROOM_EACH * max(self._job.collect.concurrency, 16))
             return model.sample(prompt, n, seed, greedy=first == GREEDY)
 
-        if side == "weak":
-            return buy()
-        return self.cap.spend(prompt, n * self._job.strong.reply_limit, buy)
+        settings = self._job.model(side)
+        limit = settings.reply_limit
+        n = min(n, settings.habits.most_n or n)
+        if side != "weak" and limit == REASONING_ROOM:  # Our own default must not use the cap up.
+            n = max(int(min(n, self.cap.room_for_replies(prompt) / limit)), 1)
+        buy = ask if side == "weak" else partial(self.cap.spend, prompt, n * limit, ask)
+        return watch.buy(n * limit, buy) if (watch := self._watches.get(side)) else buy()
 
-    def _as_sampled(self, prompt: Prompt, side: Side) -> Prompt:
+    def _as_sampled(self, prompt: Prompt, side: Role) -> Prompt:
         """How a label's request differs from a served one, but for `n` and `seed`."""
-        settings = self._job.side(side)
+        settings = self._job.model(side)
         options = dict(
             (for_strong(prompt, self._job.weak) if side == "strong" else prompt).options or {}
         )
@@ -187,12 +197,13 @@ class Sampler:
                 self._feature_source = source
             return self._feature_source
 
-    def _open_models(self) -> dict[Side, Backend]:
+    def _open_models(self) -> dict[Role, Backend]:
         """Both models and the feature source, all checked before anything is bought."""
         with self._opening:
             self.pause()
             # Endpoints first: they fail in a second, and a local model can take minutes to load.
-            for side in sorted(SIDES, key=lambda side: self._job.side(side).in_process):
+            roles = [role for role in self._job.roles if role == "judge" or not self._recording]
+            for side in sorted(roles, key=lambda side: self._job.model(side).in_process):
                 if side not in self._models:
                     with self._stopping_on_error():
                         model = self._open_model(side)
@@ -201,13 +212,14 @@ class Sampler:
             self._open_features()
             return self._models
 
-    def _open_model(self, side: Side) -> Backend:
-        settings = self._job.side(side)
+    def _open_model(self, side: Role) -> Backend:
+        settings = self._job.model(side)
         if side == "weak" and self._source == "generation":
             return cast(InProcessFeatures, self._open_features()).model
         if side == "weak":
             settings = asking_for_features(settings, self._source)
-        return open_model(settings, side, self.pause)
+        role = "strong" if side == "judge" and not self._job.judge else side  # Whose key it is.
+        return open_model(settings, role, self.pause)
 
     @contextmanager
     def _stopping_on_error(self) -> Iterator[None]:

@@ -1,12 +1,14 @@
 """A cap on strong tokens that concurrent requests cannot overshoot."""
 
 import json
+import math
 import threading
 from collections.abc import Callable
 
 from escalate._base.errors import Unavailable
 from escalate._chat.completion import Completion
 from escalate._chat.messages import Prompt
+from escalate.collect._store.state import as_stored
 
 _TEMPLATE_ALLOWANCE = 512
 
@@ -25,9 +27,7 @@ class TokenCap:
         self._settled = threading.Condition()
 
     def spend(self, prompt: Prompt, reply_tokens: int, buy: Callable[[], Completion]) -> Completion:
-        # No token is shorter than a byte.
-        text = json.dumps(vars(prompt), ensure_ascii=False).encode(errors="replace")
-        most = len(text) + _TEMPLATE_ALLOWANCE + reply_tokens
+        most = _most_for(prompt) + reply_tokens
         self.reserve(most)
         cost = 0
         try:
@@ -36,6 +36,9 @@ class TokenCap:
             return completion
         finally:
             self.settle(most, cost)
+
+    def room_for_replies(self, prompt: Prompt) -> float:
+        return math.inf if self._limit is None else self._limit - self.spent - _most_for(prompt)
 
     def reserve(self, most: int) -> None:
         with self._settled:
@@ -55,3 +58,9 @@ class TokenCap:
             self._reserved -= reserved
             self.spent += cost
             self._settled.notify_all()
+
+
+def _most_for(prompt: Prompt) -> int:
+    """No token is shorter than a byte."""
+    shown = prompt.original.body if prompt.original else as_stored(prompt)
+    return len(json.dumps(shown, ensure_ascii=False).encode(errors="replace")) + _TEMPLATE_ALLOWANCE

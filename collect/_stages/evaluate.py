@@ -49,6 +49,10 @@ def evaluate(run: Run) -> dict[str, Any]:
         **asdict(diagnose(data, run.splits, job, player.pool)),
         "failures": [asdict(failure) for failure in failures + results.failures],
         "not_collected": len(run.labelled_tasks) - len(reached),
+        "uncompared": float(labelled.uncompared.mean()),
+        "judge": {"name": job.model("judge").model} | run.store.usage("judge")
+        if labeller.judge
+        else None,
         "protocol": protocol,
         "environment": job.environment,
         "equivalence": labeller.equivalence,

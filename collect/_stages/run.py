@@ -55,7 +55,7 @@ class Run:
 def open_run(job: Job, environment: Environment | None, folder: Path) -> Iterator[Run]:
     """Without an environment, the tasks are the traffic in the store."""
     tasks = _tasks_of(environment, job) if environment is not None else []
-    with open_store(job, folder) as store:
+    with open_store(job, folder) as (job, store):
         if environment is None:
             tasks = _tasks_of(environment := Traffic(store), job)
         if isinstance(environment, Recording):

@@ -8,12 +8,15 @@ from filelock import FileLock, Timeout
 
 from escalate._base.errors import BadInput
 from escalate._chat.messages import SIDES
+from escalate._models.settings import SAMPLING, ModelSettings
 from escalate.collect._job.job import Job
 from escalate.collect._store.store import Store
 
+_BEFORE_FORMAT_2 = {"weak.api": "chat", "strong.api": "chat"}
+
 
 @contextmanager
-def open_store(job: Job, folder: Path, live: bool = False) -> Iterator[Store]:
+def open_store(job: Job, folder: Path, live: bool = False) -> Iterator[tuple[Job, Store]]:
     """The lock ends with the process, however it dies. A `live` one may work beside a command."""
     folder.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
@@ -25,8 +28,9 @@ def open_store(job: Job, folder: Path, live: bool = False) -> Iterator[Store]:
                 f"Another Escalate process is using {folder}. Wait for it, or use another --out."
             ) from None
         store = stack.enter_context(closing(Store(folder)))
+        job = _with_first_defaults(job, store)
         _require_same_identity(job, store, folder)
-        yield store
+        yield job, store
 
 
 def write_whole(file: Path, content: bytes) -> None:
@@ -37,9 +41,27 @@ def write_whole(file: Path, content: bytes) -> None:
     unfinished.replace(file)
 
 
+def _with_first_defaults(job: Job, store: Store) -> Job:
+    """A folder that began before a model's habits were known keeps sending what it sent."""
+    before = store.note("identity") or {}
+    sides: dict[str, ModelSettings] = {}
+    for side in (side for side in SIDES if store.usage(side)["requests"]):
+        settings = job.side(side)
+        sent = {
+            name: value
+            for name in set(SAMPLING) - settings.model_fields_set
+            if before.get(f"{side}.{name}")
+            == (value := getattr(settings, name))
+            != settings.sampling.get(name)
+        }
+        if sent:
+            sides[side] = settings.model_copy(update=sent)
+    return job.model_copy(update=sides)
+
+
 def _require_same_identity(job: Job, store: Store, folder: Path) -> None:
     """A setting binds once a reply depends on it, so a first mistake can be put right."""
-    before, now = store.note("identity") or {}, job.identity()
+    before, now = _BEFORE_FORMAT_2 | (store.note("identity") or {}), job.identity()
     unused = tuple(f"{side}." for side in SIDES if not store.usage(side)["requests"])
     changes = [
         f"{key} was {before.get(key)!r} and is now {now.get(key)!r}"

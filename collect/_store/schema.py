@@ -1,6 +1,7 @@
 """The run store's tables."""
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""In format 2 a prompt may hold the agent's own request, and a side may be the judge."""
 
 SCHEMA = f"""
 BEGIN;

@@ -13,8 +13,9 @@ import numpy as np
 
 from escalate._base.arrays import Floats
 from escalate._base.errors import BadInput, Unavailable
+from escalate._chat.apis.client import ClientRequest
 from escalate._chat.completion import Completion, Features, Reply
-from escalate._chat.messages import Prompt, Side
+from escalate._chat.messages import Prompt, Role, Side
 from escalate.collect._store.schema import FORMAT_VERSION, SCHEMA
 from escalate.collect._store.spare_room import SpareRoom
 from escalate.collect._store.state import Move, State, as_stored
@@ -45,6 +46,8 @@ class Store:
             db.execute("PRAGMA journal_mode = WAL")
             if version == 0:
                 db.executescript(SCHEMA)
+            elif version < FORMAT_VERSION:
+                db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
     def close(self) -> None:
         with self._lock:
@@ -74,7 +77,11 @@ class Store:
 
     def state(self, key: str) -> State:
         [(task, prompt)] = self._read("SELECT task, prompt FROM states WHERE key = ?", key)
-        return State(task, Prompt(*_unpacked(prompt).values()))
+        stored = _unpacked(prompt)
+        original = ClientRequest(*stored["original"]) if "original" in stored else None
+        return State(
+            task, Prompt(stored["messages"], stored["tools"], stored.get("_options"), original)
+        )
 
     def state_keys(self) -> dict[str, list[str]]:
         """By task."""
@@ -85,7 +92,7 @@ class Store:
         [(packed,)] = self._read("SELECT token_ids FROM states WHERE key = ?", key)
         return _unpacked(packed) if packed else None
 
-    def replies(self, key: str, side: Side) -> dict[int, Reply]:
+    def replies(self, key: str, side: Role) -> dict[int, Reply]:
         rows = self._read(
             "SELECT sample, reply FROM replies WHERE state = ? AND side = ?", key, side
         )
@@ -96,7 +103,7 @@ class Store:
         query = f"SELECT count(*) FROM {table} WHERE state = ? AND side = ? AND {_FIRST_SAMPLES}"
         return all(self._read(query, key, side, n) == [(n,)] for side, n in counts.items())
 
-    def put_replies(self, state: State, side: Side, first: int, completion: Completion) -> None:
+    def put_replies(self, state: State, side: Role, first: int, completion: Completion) -> None:
         """Store one request's replies, numbered from `first`, together with what they cost."""
         statements = [_adding(state)]
         if side == "weak" and completion.prompt_token_ids:
@@ -105,7 +112,7 @@ class Store:
         cost = (side, completion.model, completion.prompt_tokens, completion.completion_tokens)
         replies = [
             (state.key, side, sample, json.dumps(vars(reply), default=str))
-            for sample, reply in enumerate(completion.replies, first)
+            for sample, reply in completion.numbered(first).items()
         ]
         self._write(
             *statements,
@@ -114,7 +121,7 @@ class Store:
             flushed=True,
         )
 
-    def usage(self, side: Side) -> dict[str, int]:
+    def usage(self, side: Role) -> dict[str, int]:
         """What has been bought from one side."""
         [row] = self._read(
             "SELECT count(*), total(prompt_tokens), total(completion_tokens) "
@@ -252,6 +259,8 @@ class Store:
 
 def _adding(state: State) -> Statement:
     stored = as_stored(state.prompt)
+    if original := state.prompt.original:
+        stored["original"] = [original.api.name, original.body, original.betas]
     packed = _packed({key: value for key, value in stored.items() if value or key != "_options"})
     return "INSERT OR IGNORE INTO states VALUES (?, ?, ?, NULL)", [(state.key, state.task, packed)]
 

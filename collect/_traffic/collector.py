@@ -14,6 +14,7 @@ from typing import Self
 
 from escalate._base.console import log
 from escalate._base.errors import BadInput, EscalateError
+from escalate._chat.apis.client import ClientRequest
 from escalate._chat.history import neutral
 from escalate._chat.messages import SIDES, Body, Prompt, Side
 from escalate._chat.options import worth_storing
@@ -114,7 +115,7 @@ class Collector:
             raise BadInput("This Collector has been used. Make one for each policy or client.")
         job = self._job(known, advised)
         with ExitStack() as stack:
-            store = stack.enter_context(open_store(job, self._folder, live=True))
+            job, store = stack.enter_context(open_store(job, self._folder, live=True))
             dagger = Dagger(job, traffic := Traffic(store), store)
             dagger.sampler.forget_stale_features()
             dagger.sampler.check()
@@ -122,7 +123,7 @@ class Collector:
             self._opened = stack.pop_all()
         for unlabelled in traffic.unlabelled(dagger.labeller.is_labelled):
             self._stored.put(unlabelled)
-        work = [partial(self._record, traffic, traffic.phase_of(acting))]
+        work = [partial(self._record, job, traffic, traffic.phase_of(acting))]
         work += [partial(self._label, dagger)] * job.collect.concurrency
         # Daemons, since Python would otherwise wait for them before it calls `close`.
         self._threads = [threading.Thread(target=target, daemon=True) for target in work]
@@ -152,12 +153,11 @@ class Collector:
         usable = {k: v for k, v in advised.items() if not (has_source and "features" in k)}
         return read_job(TRAFFIC, dotted(usable) | given)
 
-    def _record(self, traffic: Traffic, phase: int) -> None:
+    def _record(self, job: Job, traffic: Traffic, phase: int) -> None:
         while seen := self._seen.get():
             prompt, side = seen
             try:
-                prompt = neutral(replace(prompt, options=worth_storing(prompt.options)))
-                if task := traffic.add(prompt, phase, side):
+                if task := traffic.add(_worth_storing(prompt, job), phase, side):
                     self._stored.put((phase, task))
             except Exception as error:
                 log.warning("A step could not be stored for labelling: %s", error)
@@ -182,3 +182,15 @@ class Collector:
                 else:
                     self._stored.put(item)
             self._stored.task_done()
+
+
+def _worth_storing(prompt: Prompt, job: Job) -> Prompt:
+    """The agent's own request is kept only where a label would differ without it."""
+    original = prompt.original
+    if original and not (original.is_plain and job.weak.api == job.strong.api == "chat"):
+        original = ClientRequest(
+            original.api.name, worth_storing(original.body) or {}, original.betas
+        )
+    else:
+        original = None
+    return neutral(replace(prompt, options=worth_storing(prompt.options), original=original))

@@ -4,7 +4,11 @@ from collections import Counter
 from pathlib import Path
 
 from escalate._base.errors import BadInput
+from escalate._chat.apis.client import ClientRequest
+from escalate._chat.apis.middle import given, picked, without
+from escalate._chat.apis.shapes import as_chat_messages, as_chat_tool
 from escalate._chat.messages import Message, Prompt, Tool, digest, function_of
+from escalate._chat.options import SHAPING
 from escalate._tasks.environment import Environment, Episode, Task
 from escalate._tasks.single_turn import SingleTurn
 from escalate.envs._files.request import options_of, with_system
@@ -40,6 +44,7 @@ class JsonlTasks(Environment):
         return SingleTurn(self._prompts[task.id])
 
     def _add(self, row: Row) -> Task:
+        row = _in_chat_s_shape(row)
         refuse_near_misses(row, _KEYS)
         self._unread.check(row)
         messages, tools = with_system(row, _messages(row.get("messages"))), _tools(row.get("tools"))
@@ -53,6 +58,21 @@ class JsonlTasks(Environment):
             raise BadInput(f"the id {name!r} is used twice. Give each task its own, or none")
         self._prompts[name] = Prompt(messages, tools, options)
         return Task(name, scenario_in(row) or shown)
+
+
+def _in_chat_s_shape(row: Row) -> Row:
+    """A row may be a request of the Responses or the Messages API."""
+    if "messages" not in row and isinstance(row.get("input"), str | list):
+        request = ClientRequest("responses", row)
+        if request.lost:
+            raise BadInput(f"`{request.lost[0].param}` has no form in a task. Leave it out")
+        read = ("input", "instructions", "text", "tools", "tool_choice")
+        return without(row, read) | picked(request.chat, "messages", "tools", *SHAPING)
+    tools, history = row.get("tools"), row.get("messages")
+    return row | given(
+        tools=list(map(as_chat_tool, tools)) if isinstance(tools, list) else None,
+        messages=as_chat_messages(history) if isinstance(history, list) else None,
+    )
 
 
 def _messages(value: object) -> list[Message]:

@@ -10,7 +10,10 @@ from escalate._actions.reasoning import split_reasoning
 from escalate._actions.scan import Scanner
 from escalate._actions.text_actions import with_tools, without_tools
 from escalate._actions.toolbox import Toolbox
-from escalate._chat.messages import Message, Tool, as_message, text_of
+from escalate._chat.apis.chat.replies import has_failed
+from escalate._chat.apis.errors import BadRequest, FailedReply
+from escalate._chat.apis.shapes import as_chat_reply, as_chat_tool
+from escalate._chat.messages import Message, Tool, text_of
 
 MAX_CHARACTERS = 1_000_000
 
@@ -18,23 +21,23 @@ Reader = Callable[[str, Toolbox], list[RawCall]]
 
 
 def parse_action(reply: object, tools: Sequence[Tool] | None = None) -> Action:
-    """Read reply text or an OpenAI message as an action. A bad reply gives an invalid action.
+    """Read a reply of any of the three APIs as an action. A bad reply gives an invalid action.
 
     With `tools`, names take their schema's spelling and positional arguments get their names.
     Without, a fenced command or a ReAct action is a call too.
     """
-    return _parse(reply, Toolbox(tools or ()), with_tools if tools else without_tools)
+    return _parse(reply, _toolbox(tools), with_tools if tools else without_tools)
 
 
 def parse_tool_calls(reply: object, tools: Sequence[Tool] | None) -> Action:
     """As `parse_action`, for an environment that has its own reading of any other text."""
-    return _parse(reply, Toolbox(tools or ()), _scan)
+    return _parse(reply, _toolbox(tools), _scan)
 
 
 def _parse(reply: object, tools: Toolbox, read: Reader) -> Action:
     text = ""
     try:
-        body = as_message(reply)
+        body = _as_chat(reply)
         message = _first_choice(body) if "choices" in body else body
         content = as_json(message.get("content"))
         text, structured = text_of({"content": content}), _structured(message)
@@ -65,6 +68,17 @@ def _parse(reply: object, tools: Toolbox, read: Reader) -> Action:
         return Action(text=text, error="the reply is nested too deeply")
 
 
+def _as_chat(reply: object) -> Message:
+    try:
+        return as_chat_reply(reply)
+    except (BadRequest, FailedReply) as error:
+        raise Malformed(str(error)) from None
+
+
+def _toolbox(tools: Sequence[Tool] | None) -> Toolbox:
+    return Toolbox(list(map(as_chat_tool, tools or ())))
+
+
 def _scan(text: str, tools: Toolbox) -> list[RawCall]:
     return Scanner(text, tools).calls()
 
@@ -73,6 +87,8 @@ def _first_choice(completion: dict[str, Any]) -> Message:
     match completion["choices"]:
         case [{"finish_reason": "length"}, *_]:
             raise Malformed("the reply was cut off")
+        case [dict(choice), *_] if has_failed(choice):
+            raise Malformed("the reply failed")
         case [{"message": dict(message)}, *_]:
             return message
     raise Malformed("the completion holds no message")

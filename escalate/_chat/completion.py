@@ -1,13 +1,19 @@
 """What a model gives back, and how it is read."""
 
 import json
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import count
 from typing import Any
 
 from escalate._base.arrays import Floats
 from escalate._base.errors import BadInput
+from escalate._chat.apis.chat.replies import has_failed, raise_if_failed
+from escalate._chat.apis.middle import Usage
+from escalate._chat.apis.shapes import APIS, as_chat_reply
+from escalate._chat.apis.signed import ApiName
 from escalate._chat.confidence import reported_confidence
-from escalate._chat.messages import Body, Message, Prompt, as_message
+from escalate._chat.messages import Body, Message, Prompt, written_out
 from escalate._chat.options import limit_in
 
 CHARACTERS_PER_TOKEN = 4
@@ -49,62 +55,91 @@ class Completion:
     features: Features | None = None
     hidden_states: dict[str, Any] | None = None
     """As the vLLM plugin sent them."""
+    usage: Usage = field(default_factory=Usage)
+    """As the server reported it, with nothing guessed."""
+    skipped: tuple[int, ...] = ()
+    """The places of the choices that failed, and so are not among the replies."""
+    may_hide_a_cut: bool = False
+    """One of several replies may be cut off, and the server does not say which."""
+
+    def numbered(self, first: int) -> dict[int, Reply]:
+        """By sample number. A failed choice leaves its number, and so its seed, to be asked for."""
+        numbers = (first + place for place in count() if place not in self.skipped)
+        return dict(zip(numbers, self.replies, strict=False))
 
 
-def read_completion(body: Body, request: Body) -> Completion:
-    """An endpoint's answer to `request`. Raises if that is in another shape."""
-    for choice in body["choices"] or [None]:
-        match choice:
-            case {"message": {"tool_calls": [*calls]}} if all(isinstance(c, dict) for c in calls):
-                pass
-            case {"message": dict(message)} if not message.get("tool_calls"):
-                pass
-            case {"finish_reason": "content_filter"} if not choice.get("message"):
-                pass
-            case _:
-                raise ValueError("not a choice")
-    return _completion(body, Prompt(request["messages"], request.get("tools")), limit_in(request))
+def read_completion(api: ApiName, body: Body, prompt: Prompt, limit: int | None) -> Completion:
+    """An endpoint's reply. Choices that failed are left out, and it raises if all did."""
+    failed = []
+    if api == "chat" and isinstance(choices := body.get("choices"), list):
+        failed = [place for place, choice in enumerate(choices) if has_failed(choice)]
+        if 0 < len(failed) < len(choices):
+            good = [choice for place, choice in enumerate(choices) if place not in failed]
+            body = body | {"choices": good, "hidden_states": None}
+    completion = _completion(APIS[api].read_reply(body), prompt, limit, len(failed))
+    return replace(completion, skipped=tuple(failed))
 
 
 def as_completion(result: object, prompt: Prompt) -> Completion:
-    """Read reply text, an OpenAI message or a whole chat completion."""
-    body = as_message(result)
-    if "choices" not in body and not body.keys() & {
-        "content",
-        "tool_calls",
-        "role",
-        "function_call",
-    }:
-        raise BadInput(f"A reply with the keys {sorted(body)} is not an OpenAI message.")
+    """Read reply text, or a message or a whole reply of any of the three APIs."""
+    body = as_chat_reply(result)
+    if not body.keys() & {"choices", "content", "tool_calls", "role", "function_call"}:
+        raise BadInput(f"A reply with the keys {sorted(body)} is no model's message.")
+    if "choices" not in body:
+        body = body | {"choices": [{"message": body}]}
+    with suppress(AttributeError, TypeError):
+        for choice in body["choices"][:1]:
+            raise_if_failed(choice)
     return _completion(body, prompt, limit_in(prompt.options or {}))
 
 
-def _completion(body: Body, prompt: Prompt, max_tokens: int | None) -> Completion:
-    choices = body.get("choices", [{"message": body}])
-    usage = body.get("usage") or {}
-    lone_length = usage.get("completion_tokens") if len(choices) == 1 else None
-    replies = [_reply(choice, lone_length, max_tokens) for choice in choices]
+def _completion(body: Body, prompt: Prompt, limit: int | None, failed: int = 0) -> Completion:
+    choices, usage = body["choices"], Usage.of(body.get("usage"))
+    # Replies that have used all of their tokens between them have each used all of its own.
+    is_shared_out = len(choices) + failed == 1 or usage.reply == len(choices) * (limit or 0)
+    each = usage.reply // len(choices) if is_shared_out else None
+    replies = [_reply(choice, each, limit) for choice in choices]
     return Completion(
         replies,
-        usage.get("prompt_tokens") or _guess_tokens([prompt.messages, prompt.tools]),
-        usage.get("completion_tokens") or _guess_tokens([reply.message for reply in replies]),
+        usage.prompt or _guess_tokens([prompt.messages, prompt.tools]),
+        usage.reply or _guess_tokens([reply.message for reply in replies]),
         body.get("prompt_token_ids"),
         body.get("model"),
         hidden_states=body.get("hidden_states"),
+        usage=usage,
+        may_hide_a_cut=not each and _may_hide_a_cut(choices, replies, usage, limit),
     )
 
 
-def _reply(choice: dict[str, Any], length: int | None, max_tokens: int | None) -> Reply:
-    token_ids = choice.get("token_ids")
-    length = len(token_ids) if token_ids else length
-    reason = choice.get("finish_reason")
+def _reply(choice: Body, length: int | None, limit: int | None) -> Reply:
+    token_ids, reason = choice.get("token_ids"), choice.get("finish_reason")
     # vLLM says `tool_calls` of a reply that was cut off after one complete call.
-    hidden_cut = reason == "tool_calls" and length is not None and length == max_tokens
+    hidden_cut = reason == "tool_calls" and bool(limit) and (_length(choice) or length) == limit
     # A content filter may take one choice's message. The others are paid for, and still good.
     given = choice.get("message") or {} if reason == "content_filter" else choice["message"]
     message = {key: value for key, value in given.items() if value is not None}
-    cut_off = reason in ("length", "content_filter") or hidden_cut
+    is_filtered = reason == "content_filter" and not message.get("refusal")
+    cut_off = reason == "length" or is_filtered or hidden_cut
     return Reply(message, cut_off, token_ids, reported_confidence(choice.get("logprobs")))
+
+
+def _length(choice: Body) -> int:
+    """Its tokens, if the server lists them."""
+    logprobs = choice.get("logprobs")
+    listed = choice.get("token_ids") or (isinstance(logprobs, dict) and logprobs.get("content"))
+    return len(listed) if isinstance(listed, list) else 0
+
+
+def _may_hide_a_cut(
+    choices: list[Body], replies: list[Reply], usage: Usage, limit: int | None
+) -> bool:
+    """Whether about a whole limit's tokens were billed that the replies' text cannot explain."""
+    if not (
+        limit and any(c.get("finish_reason") == "tool_calls" and not _length(c) for c in choices)
+    ):
+        return False
+    shown = sum(limit if r.cut_off else len(written_out(r.message).encode()) / 2 for r in replies)
+    return usage.reply >= limit and usage.reply - usage.reasoning - shown > limit / 2
 
 
 def _guess_tokens(value: object) -> int:

@@ -1,4 +1,4 @@
-"""Makes a history that two vendors have written into one that either will accept."""
+"""A history as the router reads it: the same, whichever vendors wrote it."""
 
 import json
 import re
@@ -17,7 +17,11 @@ _OPENING_THOUGHT = re.compile(r"\A\s*<think>.*?</think>\s*", re.DOTALL)
 
 
 def neutral(prompt: Prompt) -> Prompt:
-    """The history without reasoning, and with call ids that are numbered in order.
+    return replace(prompt, messages=neutral_history(prompt.messages))
+
+
+def neutral_history(messages: list[Message]) -> list[Message]:
+    """The messages without reasoning, and with call ids that are numbered in order.
 
     Nine letters and digits, each used once, is all that the strictest APIs take. The numbers
     stay the same as a history grows, so prefix caches still hit.
@@ -25,7 +29,7 @@ def neutral(prompt: Prompt) -> Prompt:
     numbers = count(1)
     unanswered: defaultdict[str, deque[str]] = defaultdict(deque)
     cleaned = []
-    for message in prompt.messages:
+    for message in messages:
         if message.get("role") == "assistant":
             message = _without_reasoning(message)
             unanswered.clear()
@@ -40,7 +44,7 @@ def neutral(prompt: Prompt) -> Prompt:
             name = waiting.popleft() if len(waiting) > 1 else waiting[0]
             message = message | {"tool_call_id": name}
         cleaned.append(message)
-    return replace(prompt, messages=cleaned)
+    return cleaned
 
 
 class UnusedIds:

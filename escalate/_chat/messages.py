@@ -3,16 +3,20 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal
 
 from escalate._base.errors import BadInput
+
+if TYPE_CHECKING:
+    from escalate._chat.apis.client import ClientRequest
 
 Message = dict[str, Any]
 Tool = dict[str, Any]
 Body = dict[str, Any]
 """Any other JSON object."""
 Side = Literal["weak", "strong"]
+Role = Literal["weak", "strong", "judge"]
 SIDES: tuple[Side, ...] = ("weak", "strong")
 
 
@@ -24,6 +28,8 @@ class Prompt:
     tools: list[Tool] | None = None
     options: Body | None = None
     """Other fields of the request, such as `tool_choice`."""
+    original: "ClientRequest | None" = field(default=None, compare=False, repr=False)
+    """The agent's own request, which has what Chat's shape cannot hold, and signed reasoning."""
 
     def asking(self, **options: object) -> "Prompt":
         return replace(self, options=(self.options or {}) | options)
@@ -101,3 +107,14 @@ def written_out(message: Message) -> str:
 
 def _as_json(arguments: object) -> str:
     return arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+
+
+def latest_in(messages: list[Message]) -> str:
+    """What the model has been told since it last spoke."""
+    spoke = [n for n, m in enumerate(messages) if m.get("role") in ("assistant", "system")]
+    return "\n".join(map(text_of, messages[max(spoke, default=-1) + 1 :]))
+
+
+def shortened(text: str, most: int) -> str:
+    half, extra = most // 2, len(text) - most
+    return text if extra <= 0 else f"{text[:half]}\n[{extra:,} characters left out]\n{text[-half:]}"

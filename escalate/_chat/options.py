@@ -7,11 +7,15 @@ from escalate._chat.messages import Body, plain
 
 SHAPING = ("tool_choice", "parallel_tool_calls", "response_format", "stop")
 """Those that say what kind of reply is wanted."""
-LIMITS = ("max_completion_tokens", "max_tokens")
+LIMITS = ("max_completion_tokens", "max_tokens", "max_output_tokens")
 _STRUCTURE = ("model", "messages", "tools", "stream", "stream_options")
 _SAMPLING = ("temperature", "top_p", "reasoning_effort", "chat_template_kwargs")
+_OF_OTHER_APIS = (
+    *("system", "stop_sequences", "thinking", "output_config"),
+    *("instructions", "reasoning", "text"),
+)
 _INCIDENTAL = re.compile(
-    r"n|seed|(?:top_)?logprobs|hidden_states|return_token_ids|user|metadata|store|cache_salt"
+    r"n|seed|(?:top_)?logprobs|hidden_states|return_token_ids|user|metadata|cache_salt"
     r"|safety_identifier|.*(?:key|secret|password|auth|header).*|(?:.*_)?token",
     re.IGNORECASE,
 )
@@ -21,13 +25,14 @@ def options_in(request: Mapping[str, object]) -> Body | None:
     return {k: v for k, v in request.items() if v is not None and k not in _STRUCTURE} or None
 
 
-def options_among(arguments: Mapping[str, object]) -> Body | None:
+def fields_among(arguments: Mapping[str, object], is_chat: bool) -> Body:
     """Those of a function's arguments that have a request field's name, and its `extra_body`."""
     extra = plain(arguments.get("extra_body"))
-    named = {name: plain(arguments.get(name)) for name in (*SHAPING, *LIMITS, *_SAMPLING)}
+    names = (*SHAPING, *LIMITS, *_SAMPLING, *(() if is_chat else _OF_OTHER_APIS))
+    named = {name: plain(arguments.get(name)) for name in names}
     given = named | (extra if isinstance(extra, dict) else {})
     kinds = (str, int, float, list, dict)  # The SDK marks an absent argument with an object.
-    return options_in({name: value for name, value in given.items() if isinstance(value, kinds)})
+    return {name: value for name, value in given.items() if isinstance(value, kinds)}
 
 
 def worth_storing(options: Body | None) -> Body | None:

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 BaseUrl = Annotated[
     str | None, typer.Option(metavar="URL", help="Its base URL. The default is the job's.")
 ]
+ApiOption = Annotated[
+    str | None, typer.Option(metavar="API", help="What it speaks: chat, responses or messages.")
+]
 ModelName = Annotated[str | None, typer.Option(help="The default is the job's, or the only one.")]
 Seconds = Annotated[float | None, typer.Option(metavar="SECONDS", help="How long to wait for it.")]
 Price = Annotated[
@@ -30,6 +33,8 @@ def serve(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run's folder, or its router.")],
     weak: BaseUrl = None,
     strong: BaseUrl = None,
+    weak_api: ApiOption = None,
+    strong_api: ApiOption = None,
     port: Annotated[int, typer.Option(min=1, max=65535)] = 8400,
     host: Annotated[str, typer.Option(help="Past loopback, it needs a key.")] = "127.0.0.1",
     budget: Annotated[float | None, typer.Option(help="The share of steps to escalate.")] = None,
@@ -60,7 +65,7 @@ def serve(
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Collect into another.")] = None,
     overrides: Overrides = None,
 ) -> None:
-    """Route any agent's chat completions, as an OpenAI-compatible proxy."""
+    """Route any agent, as a proxy for Chat Completions, Responses and Messages."""
     with plain_errors():
         with needs_extra("serve"):
             from escalate._serving import proxy
@@ -75,6 +80,8 @@ def serve(
         routing = Routing.of(
             weak=weak,
             strong=strong,
+            weak_api=weak_api,
+            strong_api=strong_api,
             budget=budget,
             adapt=adapt,
             cap=cap,

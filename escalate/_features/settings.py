@@ -65,4 +65,5 @@ def source_of(features: FeatureSettings, weak: ModelSettings) -> Source:
 def asking_for_features(weak: S, source: Source) -> S:
     """The weak model's settings, with the fields that make its reply bring what `source` reads."""
     needs = {"plugin": {FIELD: True}, "pooling": {"return_token_ids": True}}.get(source, {})
-    return weak.model_copy(update={"extra_body": weak.extra_body | needs})
+    is_heard = weak.api == "chat"  # Otherwise a second request reads the reply.
+    return weak.model_copy(update={"extra_body": weak.extra_body | needs}) if is_heard else weak

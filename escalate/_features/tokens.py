@@ -4,7 +4,7 @@ from typing import Any
 
 from escalate._chat.completion import Completion, Reply
 from escalate._chat.messages import Prompt, written_out
-from escalate._models.request import chat_request
+from escalate._models.request import RequestWriter
 from escalate._models.server import Server
 from escalate._models.settings import ModelSettings
 from escalate._models.templates import template_name
@@ -17,6 +17,7 @@ class ServerTokens:
 
     def __init__(self, server: Server, weak: ModelSettings) -> None:
         self._server, self._weak = server, weak
+        self._writer = RequestWriter(weak.model_copy(update={"api": "chat"}), "weak")
 
     def of(self, prompt: Prompt, completion: Completion) -> tuple[list[int], list[tuple[int, ...]]]:
         """The prompt's tokens, and each reply's but for the one that stopped it."""
@@ -30,7 +31,7 @@ class ServerTokens:
         return template_name(self._render)
 
     def _of_prompt(self, prompt: Prompt) -> list[int]:
-        request = chat_request(prompt, self._weak, {})
+        request = self._writer.write(prompt)
         fields = {name: request[name] for name in _OF_THE_PROMPT if name in request}
         return self._tokenize(fields | {"add_generation_prompt": True})
 

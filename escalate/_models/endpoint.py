@@ -1,12 +1,16 @@
-"""A model behind an OpenAI-compatible endpoint."""
+"""A model behind an endpoint, in any of the three APIs."""
 
 import re
 import time
-from functools import cached_property
+from dataclasses import replace
 
+from escalate._base.errors import RequestFailed
+from escalate._chat.apis.errors import BadRequest
+from escalate._chat.apis.shapes import APIS
 from escalate._chat.completion import Completion, read_completion
-from escalate._chat.messages import Body, Prompt
-from escalate._models.request import chat_request
+from escalate._chat.messages import Body, Prompt, Role
+from escalate._chat.options import limit_in
+from escalate._models.request import RequestWriter
 from escalate._models.server import Pause, Refused, Server
 from escalate._models.settings import ModelSettings
 
@@ -18,36 +22,63 @@ _ABOUT_N = re.compile(
 def server_for(settings: ModelSettings, role: str, pause: Pause = time.sleep) -> Server:
     assert settings.url
     urls = [settings.url, *settings.replicas]
-    return Server(urls, role, settings.timeout, settings.attempts, settings.api_key_env, pause)
+    return Server(
+        urls, role, settings.timeout, settings.attempts, settings.api_key_env, pause, settings.api
+    )
 
 
 class EndpointModel:
-    def __init__(self, settings: ModelSettings, role: str, pause: Pause) -> None:
+    def __init__(self, settings: ModelSettings, role: Role, pause: Pause) -> None:
         self._settings = settings
         self._server = server_for(settings, role, pause)
-        self._supports_n = settings.supports_n
-
-    @cached_property
-    def _card(self) -> Body:
-        return self._server.card(self._settings.model) if self._settings.check_listing else {}
+        self._writer = RequestWriter(settings, "weak" if role == "weak" else "strong")
+        self._most_n = settings.habits.most_n if settings.supports_n else 1
 
     def check(self) -> None:
-        _ = self._card
+        if self._settings.check_listing and not self._writer.card:
+            self._writer.card = self._server.card(self._settings.model)
 
     def sample(self, prompt: Prompt, n: int, seed: int, greedy: bool = False) -> Completion:
-        prompt = prompt.asking(seed=seed, **{"temperature": 0} if greedy else {})
-        temperature = (prompt.options or {}).get("temperature", self._settings.temperature)
-        if n > 1 and temperature != 0 and self._supports_n:
+        self.check()
+        if "seed" not in self._settings.habits.unsent:
+            prompt = prompt.asking(seed=seed)
+        if greedy:
+            prompt = prompt.asking(temperature=0)
+        if (prompt.options or {}).get("temperature", self._settings.temperature) == 0:
+            n = 1
+        while True:
+            n = min(n, self._most_n or n)
+            request = self._written(prompt.asking(n=n) if n > 1 else prompt)
             try:
-                return self._request(prompt.asking(n=n))
-            except Refused as error:
-                if not _ABOUT_N.search(str(error)):
+                return self._asked_for(request, prompt)
+            except Refused as refused:
+                if "n" in request and _ABOUT_N.search(refused.fault.reason):
+                    self._most_n = _most_n_in(refused.fault.reason, n)
+                elif not self._writer.learn(refused.fault, request, prompt):
                     raise
-                self._supports_n = False
-        return self._request(prompt)
 
-    def _request(self, prompt: Prompt) -> Completion:
-        request = chat_request(prompt, self._settings, self._card)
-        return self._server.post(
-            "chat/completions", request, lambda response: read_completion(response.json(), request)
+    def _written(self, prompt: Prompt) -> Body:
+        try:
+            return self._writer.write(prompt)
+        except BadRequest as error:
+            raise RequestFailed(str(error)) from None
+
+    def _asked_for(self, request: Body, prompt: Prompt) -> Completion:
+        api = self._settings.api
+        completion = self._server.post(
+            APIS[api].path,
+            request,
+            lambda response: read_completion(api, response.json(), prompt, limit_in(request)),
+            prompt.original.headers_for(api) if prompt.original else {},
         )
+        if not completion.may_hide_a_cut or self._settings.reasons:
+            return completion
+        # A reply that is asked for alone shows its length. What these cost is still counted.
+        self._most_n = 1
+        return replace(completion, replies=[], hidden_states=None)
+
+
+def _most_n_in(refusal: str, refused: int) -> int:
+    """The limit that it names, or else the commonest ones in turn."""
+    named = [int(number) for number in re.findall(r"\b\d{1,3}\b", refusal)]
+    return max((most for most in named if 0 < most < refused), default=8 if refused > 8 else 1)

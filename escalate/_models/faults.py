@@ -1,9 +1,18 @@
 """The ways in which one request to a server fails."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
 from escalate._base.errors import RequestFailed
+
+_MODERATION = r"moderat|flagged|content.?(policy|filter|management)|usage polic|safety|guardrail"
+_NO_CREDIT = r"insufficient_quota|credit balance is too low"
+_BEYOND_THE_MODEL = (
+    r"context.?(length|window|size)|too (long|large)|input_tokens|maximum.{0,40}tokens"
+    r"|token.{0,40}(limit|exceed)|unsupported|not (be )?support|n't support|only support"
+    r"|not a multimodal|at most 0|requires --|untranslatable"
+)
 
 
 @dataclass(eq=False)
@@ -11,7 +20,7 @@ class Fault(RequestFailed):
     """`reason` is the server's own words, or the network's."""
 
     role: str
-    kind: Literal["unreachable", "timeout", "cut", "garbled", "refused"]
+    kind: Literal["unreachable", "timeout", "cut", "garbled", "failed", "refused"]
     reason: str = ""
     status: int = 0
     code: str | None = None
@@ -26,6 +35,7 @@ class Fault(RequestFailed):
             "timeout": "did not answer in time",
             "cut": "cut its reply off",
             "garbled": "did not answer in the shape of its API",
+            "failed": "failed in the middle of its reply",
             "refused": f"refused the request ({self.status})",
         }[self.kind]
         told = f"The {self.role} server {what}: {self.reason}".rstrip(".: ")
@@ -33,12 +43,20 @@ class Fault(RequestFailed):
 
     @property
     def is_the_request_s(self) -> bool:
-        return self.status in (400, 413, 422)
+        is_flagged = self.status == 403 and self._says(_MODERATION)
+        return is_flagged or (self.status in (400, 413, 422) and not self._says(_NO_CREDIT))
+
+    @property
+    def is_beyond_the_model(self) -> bool:
+        """The request is sound, and another model may well take it."""
+        is_lacking = self.status == 413 or self._says(_BEYOND_THE_MODEL)
+        return self.is_the_request_s and is_lacking and not self._says(_MODERATION)
 
     @property
     def is_the_account_s(self) -> bool:
         """No other request would fare better."""
-        return self.status in (401, 402, 403, 404) or self.code == "insufficient_quota"
+        is_shut_out = self.status in (401, 402, 403, 404) and not self.is_the_request_s
+        return is_shut_out or self._says(_NO_CREDIT)
 
     @property
     def is_passing(self) -> bool:
@@ -56,3 +74,6 @@ class Fault(RequestFailed):
     @property
     def is_an_outage(self) -> bool:
         return self.is_the_network_s or self.status in (502, 503, 504)
+
+    def _says(self, pattern: str) -> bool:
+        return bool(re.search(pattern, f"{self.code} {self.param} {self.reason}", re.IGNORECASE))

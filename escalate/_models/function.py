@@ -5,6 +5,7 @@ import copy
 import inspect
 
 from escalate._base.errors import BadInput, GaveUp
+from escalate._chat.apis.errors import FailedReply
 from escalate._chat.completion import Completion, as_completion
 from escalate._chat.messages import Prompt
 from escalate._models.backend import Model
@@ -31,4 +32,7 @@ class FunctionModel:
                 result = asyncio.run(result)
         except Exception as error:
             raise GaveUp(f"{self._name} raised {type(error).__name__}: {error}") from error
-        return as_completion(result, prompt)
+        try:
+            return as_completion(result, prompt)
+        except FailedReply as error:
+            raise GaveUp(f"{self._name} gave a reply that failed: {error}") from error

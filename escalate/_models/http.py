@@ -16,12 +16,19 @@ import aiohttp
 import httpx2
 
 from escalate._base.loop import wait_for
+from escalate._chat.apis.errors import FailedReply, read_error
+from escalate._chat.apis.shapes import APIS
+from escalate._chat.apis.signed import ApiName
+from escalate._chat.apis.streams import decode_event
 from escalate._chat.encoding import EVENTS, JSON
 from escalate._chat.messages import Body
 from escalate._models.faults import Fault
-from escalate._models.keys import Key
+from escalate._models.keys import Key, openai_headers
 
 T = TypeVar("T")
+Headers = Mapping[str, str]
+
+WHOLE = "whole reply"
 
 _IDLE_SECONDS = 4.0
 """vLLM closes an idle connection after 5, and a request sent just then would be lost."""
@@ -34,7 +41,7 @@ _sessions: dict[asyncio.AbstractEventLoop, aiohttp.ClientSession] = {}
 @dataclass(frozen=True)
 class Response:
     content: bytes
-    headers: Mapping[str, str]
+    headers: Headers
 
     def json(self) -> Any:
         return json.loads(self.content)
@@ -43,14 +50,17 @@ class Response:
 class Connection:
     """To one base URL. A request is tried once, and whatever goes wrong is a `Fault`."""
 
-    def __init__(self, url: str, role: str, key: Key, timeout: float, connecting: float) -> None:
+    def __init__(
+        self, url: str, role: str, api: ApiName, key: Key, timeout: float, connecting: float
+    ) -> None:
         """`timeout` is the seconds of silence that are borne, and `connecting` those to get in."""
         self.url, self.role, self.key = url, role, key
         self._timeout = aiohttp.ClientTimeout(sock_connect=connecting, sock_read=timeout)
         self._listing_timeout = aiohttp.ClientTimeout(min(timeout, _LISTING_SECONDS), connecting)
-        bearer = {"authorization": f"Bearer {key.value}"} if key.value else {}
+        self._headers = (
+            {"content-type": JSON} | APIS[api].key_headers(key.value) | openai_headers(url)
+        )
         self._options: dict[str, Any] = {
-            "headers": {"content-type": JSON, **bearer},
             "proxy": _proxy_for(url),
             # What the vendors' own SDKs trust: the system's store, or SSL_CERT_FILE.
             "ssl": urlsplit(url).scheme != "https" or httpx2.create_ssl_context(),
@@ -58,53 +68,72 @@ class Connection:
 
     async def listing(self) -> dict[str, Body]:
         """Each model's card, by name. A free request, and so the check that a server is up."""
-        async with self._request("GET", "models", None, self._listing_timeout) as response:
+        async with self._request("GET", "models", None, self._listing_timeout, {}) as response:
             return {card["id"]: card for card in json.loads(await response.read())["data"]}
 
-    async def post(self, path: str, content: bytes, read: Callable[[Response], T]) -> T:
-        async with self._request("POST", path, content, self._timeout) as response:
+    async def post(
+        self, path: str, content: bytes, read: Callable[[Response], T], headers: Headers
+    ) -> T:
+        async with self._request("POST", path, content, self._timeout, headers) as response:
             return read(Response(await response.read(), response.headers))
 
-    async def events(self, path: str, content: bytes) -> AsyncGenerator[bytes, None]:
-        """Each event's data as it comes, or the whole body of a server that does not stream."""
-        async with self._request("POST", path, content, self._timeout) as response:
+    async def events(
+        self, path: str, content: bytes, headers: Headers
+    ) -> AsyncGenerator[Body, None]:
+        """Each as it comes. A server that does not stream gives one, with its reply in `WHOLE`."""
+        async with self._request("POST", path, content, self._timeout, headers) as response:
             if response.content_type != EVENTS:
-                yield await response.read()
+                yield {WHOLE: json.loads(await response.read())}
                 return
             async for line in response.content:
-                if line.startswith(b"data:"):
-                    yield line[5:].strip()
-
-    def refusal(self, status: int, body: object, retry_after: float = 0) -> Fault:
-        error = body.get("error", body) if isinstance(body, dict) else body
-        details = error if isinstance(error, dict) else {"message": error}
-        reason = self.key.hidden_in(str(details.get("message") or details.get("detail") or ""))
-        if status in (401, 403):
-            reason = f"{reason} Put a valid key in {self.key.variable}".lstrip()
-        code, param = (str(details[k]) if details.get(k) else None for k in ("code", "param"))
-        return Fault(self.role, "refused", reason, status, code, param, retry_after)
+                if event := decode_event(line):
+                    yield event
 
     @contextmanager
     def reading(self) -> Iterator[None]:
         """Around all that looks into a reply, which may have any shape."""
         try:
             yield
+        except FailedReply as error:
+            kinds: dict[str | None, Any] = {"misshapen": "garbled", "cut_off": "cut"}
+            kind = kinds.get(error.code, "failed")
+            reason = self.key.hidden_in(str(error)) if kind == "failed" else ""
+            raise Fault(self.role, kind, reason, code=error.code) from None
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             raise Fault(self.role, "garbled") from error
 
+    def _refusal(self, status: int, body: object, retry_after: float) -> Fault:
+        message, code, param = read_error(body)
+        fault = Fault(
+            self.role, "refused", self.key.hidden_in(message), status, code, param, retry_after
+        )
+        if status in (401, 403) and fault.is_the_account_s:
+            fault.reason = f"{fault.reason} Put a valid key in {self.key.variable}".lstrip()
+        return fault
+
     @asynccontextmanager
     async def _request(
-        self, method: str, path: str, content: bytes | None, timeout: aiohttp.ClientTimeout
+        self,
+        method: str,
+        path: str,
+        content: bytes | None,
+        timeout: aiohttp.ClientTimeout,
+        headers: Headers,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         url = urljoin(f"{self.url}/", path)
         with self.reading(), self._sending():
             request = _session().request(
-                method, url, data=content, timeout=timeout, **self._options
+                method,
+                url,
+                data=content,
+                timeout=timeout,
+                headers={**self._headers, **headers},
+                **self._options,
             )
             async with request as response:
                 if response.status != 200:
                     body = _json_or_text(await response.read())
-                    raise self.refusal(response.status, body, _retry_after(response.headers))
+                    raise self._refusal(response.status, body, _retry_after(response.headers))
                 yield response
 
     @contextmanager
@@ -158,7 +187,7 @@ def _json_or_text(content: bytes) -> object:
     return content.decode(errors="replace")
 
 
-def _retry_after(headers: Mapping[str, str]) -> float:
+def _retry_after(headers: Headers) -> float:
     """The seconds that the server asks for, as a number or as a date. 0 if it does not ask."""
     value = headers.get("retry-after", "")
     try:

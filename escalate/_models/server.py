@@ -7,13 +7,15 @@ from typing import TypeVar
 
 import tenacity
 
-from escalate._base.errors import BadInput, GaveUp, RequestFailed, Unavailable, suggestion
+from escalate._base.errors import BadInput, GaveUp, RequestFailed, Unavailable
 from escalate._base.loop import wait_for
+from escalate._chat.apis.signed import ApiName
 from escalate._chat.encoding import encoded
 from escalate._chat.messages import Body
 from escalate._models.faults import Fault
-from escalate._models.http import Connection, Response
+from escalate._models.http import Connection, Headers, Response
 from escalate._models.keys import Key
+from escalate._models.listing import card_in, is_unlisted
 from escalate._models.replicas import Replicas
 
 T = TypeVar("T")
@@ -29,6 +31,10 @@ _backoff = tenacity.wait_exponential(multiplier=0.5, max=30) + tenacity.wait_ran
 class Refused(RequestFailed):
     """The server understood a request and will not serve it."""
 
+    def __init__(self, fault: Fault) -> None:
+        super().__init__(str(fault))
+        self.fault = fault
+
 
 class Server:
     """One model's server, or several that are replicas of each other."""
@@ -41,44 +47,48 @@ class Server:
         attempts: int,
         key_env: str | None = None,
         pause: Pause = time.sleep,
+        api: ApiName = "chat",
     ) -> None:
         self.url, self.role = urls[0], role
         self._attempts, self._pause = attempts, pause
         self._replicas = Replicas(urls)
         key, connecting = Key.of(self.url, role, key_env), min(timeout, _CONNECT_SECONDS)
-        self._connections = {url: Connection(url, role, key, timeout, connecting) for url in urls}
+        self._connections = {
+            url: Connection(url, role, api, key, timeout, connecting) for url in urls
+        }
 
     def listing(self) -> dict[str, Body]:
+        """Each model's card, by name. Empty if the server keeps no list."""
         try:
             return _retrying(min(self._attempts, 3), self._pause)(self._common_listing)
         except Fault as fault:
+            if is_unlisted(fault, self.url):
+                return {}
             raise unavailable(fault, self._connections[self.url]) from None
 
     def card(self, model: str) -> Body:
         """What the server says of `model`."""
-        listing = self.listing()
-        if model not in listing:
-            raise BadInput(
-                f"The {self.role} server at {self.url} has no model {model!r}. "
-                f"{suggestion(model, listing)} Set it as {self.role}.model."
-            )
-        return listing[model]
+        return card_in(self.listing(), model, self.role, self.url)
 
-    def post(self, path: str, body: Body, read: Callable[[Response], T]) -> T:
+    def post(
+        self, path: str, body: Body, read: Callable[[Response], T], headers: Headers | None = None
+    ) -> T:
         """Send `body`, and `read` the response. Passing faults are retried; a 400 never is."""
         try:
-            send = partial(self._send, path, encoded(body), read)
+            send = partial(self._send, path, encoded(body), read, headers or {})
             return _retrying(self._attempts, self._pause)(send)
         except Fault as fault:
             if fault.is_the_account_s:
                 raise unavailable(fault, self._connections[self.url]) from None
             if not fault.is_passing:
-                raise Refused(str(fault)) from None
+                raise Refused(fault) from None
             if fault.is_the_network_s:
                 self.listing()  # Raises if the fault is the server's and not this request's.
             raise GaveUp(f"{fault} So it went on every attempt.") from None
 
-    def _send(self, path: str, content: bytes, read: Callable[[Response], T]) -> T:
+    def _send(
+        self, path: str, content: bytes, read: Callable[[Response], T], headers: Headers
+    ) -> T:
         """One attempt. Being throttled for sending too many at once does not use it up."""
         while True:
             replica = self._replicas.choose()
@@ -87,7 +97,9 @@ class Server:
                     self._pause(0)  # The run may have ended meanwhile.
                 sent_at = time.monotonic()
                 try:
-                    result = wait_for(self._connections[replica.url].post(path, content, read))
+                    result = wait_for(
+                        self._connections[replica.url].post(path, content, read, headers)
+                    )
                 except Fault as fault:
                     if fault.is_an_outage:
                         replica.mark_down()

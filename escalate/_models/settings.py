@@ -7,8 +7,10 @@ from pydantic import Field, field_validator, model_validator
 
 from escalate._base.imports import names_code
 from escalate._base.settings import Settings, Url
+from escalate._chat.apis.signed import ApiName
 from escalate._chat.messages import Body
 from escalate._chat.options import LIMITS
+from escalate._models.vendors import REASONING_ROOM, Habits, habits_of
 
 UNNAMED = "recorded"
 """The name of a model that made recorded replies, where the job gives no other."""
@@ -31,7 +33,9 @@ class ModelSettings(Settings):
     model: str = Field(min_length=1)
     """The endpoint's name for it, a Hugging Face name or folder, or a function as `module:name`."""
     url: Url | None = None
-    """An OpenAI-compatible base URL, ending in `/v1`. Without one, the model runs in process."""
+    """A base URL, ending in `/v1`. Without one, the model runs in process."""
+    api: ApiName = "chat"
+    """What that server speaks: `chat`, `responses` or `messages`."""
     replicas: list[Url] = []
     """The base URLs of more servers for the same model."""
     temperature: float = Field(default=0.7, ge=0)
@@ -55,7 +59,7 @@ class ModelSettings(Settings):
     logprobs: bool = False
     """Ask the weak endpoint for log-probabilities. The router then reads them."""
     check_listing: bool = True
-    """Whether the endpoint must list the model under `/models`."""
+    """Whether to look the model up under `/models`."""
     timeout: float = Field(default=600, gt=0)
     """Seconds to wait for one reply."""
     attempts: int = Field(default=6, ge=1)
@@ -68,7 +72,7 @@ class ModelSettings(Settings):
     @field_validator("extra_body")
     @classmethod
     def _adds_only(cls, body: dict[str, Any]) -> dict[str, Any]:
-        if taken := body.keys() & {"model", "messages", "tools", "n", "seed", "stream"}:
+        if taken := body.keys() & {"model", "messages", "input", "tools", "n", "seed", "stream"}:
             raise ValueError(f"Escalate sets {', '.join(sorted(taken))} itself, so leave that out")
         return body
 
@@ -79,8 +83,25 @@ class ModelSettings(Settings):
         return self
 
     @property
+    def habits(self) -> Habits:
+        return habits_of(self.model, self.url, self.api) if self.url else Habits()
+
+    @property
+    def reasons(self) -> bool:
+        """Whether it is an endpoint that is known, or asked, to think before it answers."""
+        asked = self.extra_body.keys() & {"reasoning_effort", "reasoning", "thinking"}
+        return self.habits.reasons or bool(asked and self.url)
+
+    def insists_on(self, field: str) -> bool:
+        return field in self.model_fields_set or field in self.extra_body
+
+    @property
     def sampling(self) -> Body:
-        fields = {name: getattr(self, name) for name in SAMPLING}
+        """The fields that it is sent. What the job leaves unstated suits the model."""
+        stated, habits = self.model_fields_set, self.habits
+        fields = {n: getattr(self, n) for n in SAMPLING if n in stated or n not in habits.unsent}
+        if self.reasons and "max_tokens" not in stated:
+            fields["max_tokens"] = REASONING_ROOM
         return fields | ({"stop": self.stop} if self.stop else {})
 
     @property
@@ -88,12 +109,13 @@ class ModelSettings(Settings):
         """The most tokens that a request allows one reply. 0 if it sets no limit."""
         names = set(LIMITS)
         limits = [self.extra_body.get(name) for name in names - set(self.omit)]
-        limits.append(None if names & set(self.omit) else self.max_tokens)
+        limits.append(None if names & set(self.omit) else self.sampling.get("max_tokens"))
         return max((limit for limit in limits if isinstance(limit, int)), default=0)
 
     @property
     def can_be_greedy(self) -> bool:
-        return not self.is_function and "temperature" not in [*self.omit, *self.extra_body]
+        is_sent = not self.is_function and "temperature" in self.sampling
+        return is_sent and "temperature" not in [*self.omit, *self.extra_body]
 
     @property
     def is_function(self) -> bool:
@@ -117,9 +139,14 @@ class ServedSettings(ModelSettings):
 
     @classmethod
     def of(cls, settings: ModelSettings, open_unless_stated: Iterable[str] = ()) -> Self:
-        left_open = tuple(n for n in open_unless_stated if n not in settings.model_fields_set)
-        fields = settings.model_dump(include=set(ModelSettings.model_fields))
+        unstated = set(open_unless_stated) - settings.model_fields_set
+        left_open = tuple(n for n in SAMPLING if n in unstated or n not in settings.sampling)
+        fields = settings.model_dump(include=set(ModelSettings.model_fields)) | settings.sampling
         return cls(**fields, left_open=left_open)
+
+    def insists_on(self, field: str) -> bool:
+        """Collection may have found a default refused, and done without it."""
+        return field in self.extra_body
 
     @property
     def sampling(self) -> Body:

@@ -13,7 +13,7 @@ class Overruling:
     def __init__(self, models: Mapping[Side, ModelSettings]) -> None:
         """`models` has the weak one if it has any."""
         self._models = models
-        self._jobs = {side: job_fields(settings, {}) for side, settings in models.items()}
+        self._jobs = {side: job_fields(settings) for side, settings in models.items()}
         self._told: set[str] = set()
 
     def note(self, prompt: Prompt) -> None:

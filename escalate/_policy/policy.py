@@ -100,9 +100,10 @@ class Policy:
         return decision, reply
 
     async def _without_weak(self, step: Step[R], fault: Fault) -> tuple[Decision, R]:
-        if fault.is_the_request_s:
+        if fault.is_the_request_s and not fault.is_beyond_the_model:
             raise fault
-        if not (self.uncapped_fallback or self.pacer.take_unscored()):
+        is_uncapped = self.uncapped_fallback and not fault.is_the_request_s
+        if not (is_uncapped or self.pacer.take_unscored()):
             no_room = "The budget leaves no room for the strong model to answer instead."
             raise replace(fault, sequel=no_room)
         try:

@@ -8,9 +8,14 @@ from functools import partial
 from typing import Any
 
 from escalate._base.errors import BadInput
+from escalate._chat.apis.client import ClientRequest
+from escalate._chat.apis.errors import BadRequest, FailedReply, are_objects
+from escalate._chat.apis.middle import given
+from escalate._chat.apis.shapes import api_of
 from escalate._chat.completion import Completion, as_completion
 from escalate._chat.messages import Prompt, plain
-from escalate._chat.options import options_among
+from escalate._chat.options import fields_among, options_in
+from escalate._models.faults import Fault
 from escalate._policy.decision import Decision
 from escalate._policy.policy import Policy
 
@@ -51,9 +56,15 @@ class SyncStep:
 
     async def ask_weak(self) -> tuple[Any, Completion]:
         if not isinstance(weak := self.weak, Generated):
-            return weak, as_completion(weak, self.prompt)
+            return weak, self._read(weak)
         is_ours = weak.made_by is self.policy
         return str(weak), weak.completion if is_ours else as_completion(weak, self.prompt)
+
+    def _read(self, weak: object) -> Completion:
+        try:
+            return as_completion(weak, self.prompt)
+        except FailedReply as error:
+            raise Fault("weak", "failed", str(error)) from None
 
     async def ask_strong(self) -> Any:
         return self.strong()
@@ -83,21 +94,28 @@ def takes_self(function: Callable[..., Any]) -> bool:
 
 
 def prompt_in(signature: inspect.Signature, args: tuple[Any, ...], kwargs: Any) -> Prompt:
-    """A copy of the step's `messages`, or else its first argument, and its `tools`."""
+    """A copy of the step's `messages` or `input`, or else its first argument, and its `tools`."""
     bound = signature.bind(*args, **kwargs)
     bound.apply_defaults()
     named = {k: v for k, v in bound.arguments.items() if k not in ("self", "cls")} | kwargs
     positional = bound.args[1:] if bound.arguments.keys() & {"self", "cls"} else bound.args
-    messages = named.get("messages", positional[0] if positional else None)
-    if isinstance(messages, str):
-        messages = [{"role": "user", "content": messages}]
-    messages = plain(messages)
-    if not (
-        isinstance(messages, list) and all(isinstance(m, dict) and "role" in m for m in messages)
-    ):
-        raise BadInput("A wrapped step takes OpenAI chat messages, as `messages` or first.")
+    key = "input" if "input" in named and "messages" not in named else "messages"
+    history = plain(named.get(key, positional[0] if positional else None))
+    if isinstance(history, str):
+        history = [{"role": "user", "content": history}]
     # A step that is only `*args` cannot name its tools.
-    unnamed = positional[1] if len(positional) > 1 and "messages" not in named else None
+    unnamed = positional[1] if len(positional) > 1 and key not in named else None
     tools = named.get("tools", unnamed)
     tools = plain(tools) if isinstance(tools, list | tuple) and tools else None
-    return Prompt(messages, tools, options_among(named))
+
+    system = named.get("system") if isinstance(named.get("system"), str | list) else None
+    api = api_of({key: history} | given(tools=tools, system=system))
+    if api == "chat" and are_objects(history) and all("role" in m for m in history):
+        return Prompt(history, tools, options_in(fields_among(named, is_chat=True)))
+    shown = {"input" if api == "responses" else "messages": history} | given(tools=tools)
+    try:
+        return ClientRequest(api, shown | fields_among(named, is_chat=False)).prompt
+    except BadRequest as error:
+        raise BadInput(
+            f"A wrapped step takes its conversation as `messages`, as `input` or first. {error}"
+        ) from None

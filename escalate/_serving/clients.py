@@ -23,7 +23,7 @@ def OpenAI(
     strong: str | None = None,
     **settings: Any,
 ) -> openai.OpenAI:
-    """An `openai.OpenAI` whose chat completions are routed, as by `escalate serve`.
+    """An `openai.OpenAI` whose chat completions and responses are routed, as by `escalate serve`.
 
     Args:
         path: A run's folder, or its router file.

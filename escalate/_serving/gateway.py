@@ -1,22 +1,28 @@
-"""One chat request, from its bytes to its answer, for the proxy and the clients alike."""
+"""One request, from its bytes to its answer, for the proxy and the clients alike."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import aclosing
+from contextlib import AsyncExitStack, aclosing
+from functools import partial
 
 from escalate._base.breaker import Breaker
-from escalate._chat.completion import Completion
+from escalate._chat.apis.client import ClientRequest, Relay
+from escalate._chat.apis.middle import Usage
+from escalate._chat.apis.signed import ApiName
+from escalate._chat.apis.streams import DONE
+from escalate._chat.completion import Completion, read_completion
 from escalate._chat.encoding import EVENTS, encoded
 from escalate._chat.messages import Body, Side
+from escalate._chat.options import limit_in
 from escalate._models.faults import Fault
+from escalate._models.http import WHOLE, Headers
 from escalate._models.request import for_strong, shows_signatures
 from escalate._policy.decision import Decision
 from escalate._policy.policy import Policy
-from escalate._serving import wire
-from escalate._serving.exchange import Exchange
-from escalate._serving.upstream import Upstream, is_whole
-from escalate._serving.wire import Answer, Refusal
+from escalate._serving.answers import as_asked, as_lines, whole_answer
+from escalate._serving.upstream import Upstream
+from escalate._serving.wire import Answer, Refusal, read_request
 
 ALIAS = "escalate"
 _FEATURE_THREADS = 64
@@ -27,7 +33,7 @@ class Gateway:
 
     def __init__(self, policy: Policy, weak: Upstream, strong: Upstream) -> None:
         self.policy, self.weak, self.strong = policy, weak, strong
-        self.on_usage: Callable[[Side, object], None] = lambda side, usage: None
+        self.on_usage: Callable[[Side, Usage], None] = lambda side, usage: None
         self.on_cut: Callable[[], None] = lambda: None
         self.breaker = Breaker()
         """The strong side's."""
@@ -39,13 +45,14 @@ class Gateway:
         cards = [{"id": name, "object": "model", "created": 0, "owned_by": ALIAS} for name in names]
         return Answer(200, encoded({"object": "list", "data": cards}))
 
-    async def chat(self, content: bytes) -> Answer:
+    async def answer(self, api: ApiName, content: bytes, headers: Headers) -> Answer:
         try:
-            decision, answer = await self.policy.answer(_ServedStep(self, Exchange(content)))
+            client = read_request(api, content, headers.get("anthropic-beta"))
+            decision, answer = await self.policy.answer(_ServedStep(self, client))
         except Refusal as refusal:
-            return refusal.answer
+            return refusal.answer(api)
         except Fault as fault:
-            return Refusal.of(fault).answer
+            return Refusal.of(fault).answer(api)
         answer.headers |= _headers(decision)
         return answer
 
@@ -54,23 +61,25 @@ class Gateway:
 
 
 class _ServedStep:
-    def __init__(self, gateway: Gateway, exchange: Exchange) -> None:
-        self._gateway, self._exchange, self.prompt = gateway, exchange, exchange.prompt
+    def __init__(self, gateway: Gateway, client: ClientRequest) -> None:
+        self._gateway, self._client, self.prompt = gateway, client, client.prompt
 
     async def ask_weak(self) -> tuple[Answer, Completion]:
         """Never streamed: the reply may yet be thrown away."""
-        sent = await self._gateway.weak.request(self.prompt)
-        body, completion = await self._gateway.weak.complete(sent)
-        return self._whole("weak", body, sent), completion
+        weak = self._gateway.weak
+        return await weak.ask(self.prompt, False, partial(self._whole_from, weak))
 
     async def wait_for(self, slow: Callable[[], Decision]) -> Decision:
         return await asyncio.get_running_loop().run_in_executor(self._gateway.threads, slow)
 
     async def ask_strong(self) -> Answer:
-        breaker = self._gateway.breaker
+        strong, breaker = self._gateway.strong, self._gateway.breaker
+        prompt = for_strong(self.prompt, self._gateway.weak.settings)
+        # Calls that are written as text can only be read once they are whole.
+        stream = self._client.is_streamed and not shows_signatures(prompt, strong.settings)
         started = breaker.admit()
         try:
-            answer = await self._ask(self._gateway.strong)
+            answer = await strong.ask(prompt, stream, partial(self._answer_from, strong))
         except Fault as fault:
             if not fault.is_the_request_s:
                 breaker.failed(started, fault)
@@ -78,59 +87,55 @@ class _ServedStep:
         breaker.succeeded()
         return answer
 
-    async def _ask(self, strong: Upstream) -> Answer:
-        sent = await strong.request(for_strong(self.prompt, self._gateway.weak.settings))
-        # Calls that are written as text can only be read once they are whole.
-        if not shows_signatures(self.prompt, strong.settings):
-            streaming = self._exchange.streaming.items()
-            sent |= {name: value for name, value in streaming if name not in strong.settings.omit}
-        if not sent.get("stream"):
-            return self._whole("strong", (await strong.complete(sent))[0], sent)
+    async def _whole_from(self, upstream: Upstream, sent: Body) -> tuple[Answer, Completion]:
+        return self._read(upstream, await upstream.post(sent, self._client), sent)
 
+    def _read(self, upstream: Upstream, reply: Body, sent: Body) -> tuple[Answer, Completion]:
+        party = upstream.writer.party
+        with upstream.connection.reading():
+            completion = read_completion(party.api, reply, self.prompt, limit_in(sent))
+            self._gateway.on_usage(upstream.side, completion.usage)
+            return whole_answer(self._client, party, reply, sent), completion
+
+    async def _answer_from(self, strong: Upstream, sent: Body) -> Answer:
+        if not sent.get("stream"):
+            return (await self._whole_from(strong, sent))[0]
         # A stream is held back until it says something: until then the weak reply can stand in.
-        chunks, held = strong.stream(sent), []
-        async for chunk in chunks:
-            if is_whole(chunk):
-                await chunks.aclose()
-                return self._whole("strong", chunk, sent)
-            held.append(chunk)
-            if any(map(_says_something, chunk["choices"])):
-                break
-        rest = self._relay(held, chunks, sent)
+        relay, held = Relay(self._client, strong.writer.party), []
+        async with AsyncExitStack() as stack:
+            events = await stack.enter_async_context(aclosing(strong.events(sent, self._client)))
+            async for event in events:
+                if WHOLE in event:
+                    return self._read(strong, event[WHOLE], sent)[0]
+                with strong.connection.reading():
+                    held += relay.feed(as_asked(event, sent, self._client))
+                if relay.has_spoken:
+                    break
+            else:
+                raise Fault(strong.side, "cut")
+            stack.pop_all()
+        rest = self._relayed(relay, held, events, sent)
         return Answer(200, await anext(rest), media_type=EVENTS, rest=rest)
 
-    def _whole(self, side: Side, body: Body, sent: Body) -> Answer:
-        self._gateway.on_usage(side, body.get("usage"))
-        return self._exchange.answer(body, sent)
-
-    async def _relay(
-        self, held: list[Body], chunks: AsyncGenerator[Body, None], sent: Body
+    async def _relayed(
+        self, relay: Relay, held: list[Body], events: AsyncGenerator[Body, None], sent: Body
     ) -> AsyncGenerator[bytes, None]:
-        usage = None
-
-        def passed_on(chunk: Body) -> bytes:
-            nonlocal usage
-            usage = chunk.get("usage") or usage
-            return self._exchange.event(chunk, sent)
-
+        client = self._client
         try:
-            async with aclosing(chunks):
-                yield b"".join(map(passed_on, held))
-                async for chunk in chunks:
-                    yield passed_on(chunk)
+            async with aclosing(events):
+                yield as_lines(client, held)
+                with self._gateway.strong.connection.reading():
+                    async for event in events:
+                        yield as_lines(client, relay.feed(as_asked(event, sent, client)))
+                        if event == DONE:
+                            break
+                    yield as_lines(client, relay.close())
         except Fault as fault:
             self._gateway.on_cut()
-            yield wire.event(Refusal.of(fault).body)
-        else:
-            yield wire.DONE
+            refusal = Refusal.of(fault)
+            yield as_lines(client, [relay.error(refusal.status, refusal.code, str(refusal))])
         finally:
-            self._gateway.on_usage("strong", usage)
-
-
-def _says_something(choice: Body) -> bool:
-    delta = choice.get("delta")
-    said = isinstance(delta, dict) and any(v for k, v in delta.items() if k != "role")
-    return said or bool(choice.get("finish_reason"))
+            self._gateway.on_usage("strong", Usage.of(relay.reader.usage))
 
 
 def _headers(decision: Decision) -> dict[str, str]:

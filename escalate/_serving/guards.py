@@ -33,8 +33,8 @@ def key_for(host: str) -> str:
 def require_access(request: Request, key: str) -> None:
     if key:
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
-        is_right = hmac.compare_digest(given.strip().encode("latin-1"), key.encode())
-        if not (is_right and scheme.lower() == "bearer"):
+        offered = (given * (scheme.lower() == "bearer"), request.headers.get("x-api-key", ""))
+        if not any(hmac.compare_digest(k.strip().encode("latin-1"), key.encode()) for k in offered):
             raise Refusal(401, "invalid_api_key", f"Send the key that {KEY_VARIABLE} holds.")
     elif "origin" in request.headers:
         # Any page that the user opens can post to loopback.

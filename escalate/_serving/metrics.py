@@ -5,6 +5,7 @@ from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
+from escalate._chat.apis.middle import Usage
 from escalate._chat.messages import SIDES
 from escalate._policy.decision import Reason
 from escalate._policy.policy import Policy
@@ -59,7 +60,7 @@ class Metrics:
             if reason.endswith("_failed"):
                 self._fallbacks.labels(reason)
         for side in SIDES:
-            self.used(side, dict.fromkeys((f"{kind}_tokens" for kind in _KINDS), 0))
+            self.used(side, Usage())
 
     def answered(self, answer: Answer, seconds: float) -> None:
         if answer.status != 200:
@@ -75,12 +76,11 @@ class Metrics:
     def cut(self) -> None:
         self._errors.labels("stream_cut").inc()
 
-    def used(self, side: str, usage: object) -> None:
-        for kind, price in zip(_KINDS, self._prices[side], strict=True):
-            tokens = usage.get(f"{kind}_tokens") if isinstance(usage, dict) else None
-            if isinstance(tokens, int) and tokens >= 0:
-                self._tokens.labels(side, kind).inc(tokens)
-                self._cost.labels(side).inc(tokens * price / 1e6)
+    def used(self, side: str, usage: Usage) -> None:
+        counts = (max(usage.prompt, 0), max(usage.reply, 0))
+        for kind, tokens, price in zip(_KINDS, counts, self._prices[side], strict=True):
+            self._tokens.labels(side, kind).inc(tokens)
+            self._cost.labels(side).inc(tokens * price / 1e6)
 
     def _share(self) -> float:
         return self._answered["strong"] / max(sum(self._answered.values()), 1)

@@ -21,6 +21,8 @@ from escalate._serving.settings import Routing
 from escalate._serving.upstream import Upstream
 from escalate._vllm import FIELD
 
+_SMALL_ENCODER = {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "layer": 0.75, "window": 256}
+"""For a server that gives no states. A second copy of its model may not fit, or not be had."""
 _OF_REQUESTS = {*SAMPLING, "stop", "tool_format", "omit", "extra_body"}
 
 
@@ -39,12 +41,10 @@ def open_gateway(
         _warn_of_another(strong.model, header.strong.model)
 
     # A server may know the router's model by an alias.
-    is_alias = weak.model and weak.card and header and not is_among(weak.model, header.names)
-    vouched = weights_of(weak.card) if weak.card and is_alias else weak.model
-    impatient = {"timeout": routing.features_timeout, "attempts": 1}
-    served = weak.settings.model_copy(
-        update=impatient | {"model": weak.model or weak.settings.model}
-    )
+    card = weak.writer.card
+    is_alias = card and header and not is_among(str(weak.model), header.names)
+    vouched = weights_of(card) if is_alias else weak.model
+    served = weak.settings.model_copy(update={"timeout": routing.features_timeout, "attempts": 1})
     function = routing.features or deployment.feature_function()
     fitted = deployment.open(served, vouched, routing.features_url, function)
     pacer = deployment.pacer(routing.budget, routing.adapt, routing.cap, routing.burst)
@@ -53,7 +53,7 @@ def open_gateway(
         known, advised = _known(routing, weak, strong), _advised(deployment, weak)
         labelled = observer._attach(header.fitted_on if header else None, known, advised)
         for upstream in () if header else (weak, strong):
-            upstream.settings = ServedSettings.of(labelled[upstream.side], SAMPLING)
+            upstream.use(ServedSettings.of(labelled[upstream.side], SAMPLING))
     overruling = Overruling({"weak": weak.settings, "strong": strong.settings})
     policy = Policy(fitted, pacer, overruling, observer, on_decision, routing.uncapped_fallback)
     return Gateway(policy, weak, strong)
@@ -67,6 +67,8 @@ def _upstream(side: Side, deployment: Deployment, routing: Routing) -> Upstream:
             f"Give it with --{side}, or for a client, {side}=."
         )
     expected = [settings.model]
+    if api := getattr(routing, f"{side}_api"):
+        settings = settings.model_copy(update={"api": api})
     if side == "strong":
         settings = settings.model_copy(update={"omit": [*settings.omit, *routing.strong_omit]})
     elif deployment.header:
@@ -103,18 +105,19 @@ def _known(routing: Routing, weak: Upstream, strong: Upstream) -> Body:
     }
     for upstream in weak, strong:
         known[f"{upstream.side}.model"] = upstream.model
-        known[f"{upstream.side}.url"] = upstream.connection.url
+        known[f"{upstream.side}.url"] = upstream.url
+        known[f"{upstream.side}.api"] = upstream.settings.api
     return {key: value for key, value in known.items() if value}
 
 
 def _advised(deployment: Deployment, weak: Upstream) -> Body:
     """What a new folder's job starts from: labels are asked for as served steps are."""
-    card = weak.card or {}
-    advised = {"features.plugin": FIELD in card, "weak.logprobs": card.get("owned_by") == "vllm"}
-    advised = {key: value for key, value in advised.items() if value}
-    if deployment.job and (features := deployment.job.features.model_dump(exclude_defaults=True)):
-        advised.pop("features.plugin", None)
-        advised["features"] = features
+    card = weak.writer.card
+    advised: Body = {"features": {"plugin": True} if FIELD in card else _SMALL_ENCODER}
+    if deployment.job:
+        advised["features"] = deployment.job.features.model_dump(exclude_defaults=True)
+    if card.get("owned_by") == "vllm" and weak.settings.api == "chat":
+        advised["weak.logprobs"] = True
     for side in SIDES:
         if settings := getattr(deployment.header, side, None):
             names = _OF_REQUESTS - set(settings.left_open)

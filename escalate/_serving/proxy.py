@@ -15,11 +15,13 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
+from escalate._chat.apis.shapes import APIS
+from escalate._chat.apis.signed import ApiName
 from escalate._models.http import close_connections
 from escalate._serving.gateway import Gateway
 from escalate._serving.guards import read_body, require_access
 from escalate._serving.metrics import Metrics, Prices
-from escalate._serving.wire import Answer, Refusal, no_such_route
+from escalate._serving.wire import Answer, Refusal, api_at, no_such_route
 
 _IDLE_SECONDS = 75
 """Longer than clients keep an idle connection, so that none is closed under a new request."""
@@ -65,18 +67,18 @@ def app_for(gateway: Gateway, key: str, max_requests: int, prices: Prices) -> St
         gateway.close()
         await close_connections()
 
-    chat = _Chat(gateway, metrics, key, max_requests)
+    steps = _Steps(gateway, metrics, key, max_requests)
     routes = [
-        Route("/v1/chat/completions", chat, methods=["POST"]),
+        *(Route(f"/v1/{api.path}", steps, methods=["POST"]) for api in APIS.values()),
         Route("/v1/models", models),
         Route("/health", health),
         Route("/metrics", measurements),
     ]
-    handlers = dict.fromkeys([Refusal, HTTPException, Exception], _in_openai_s_shape)
+    handlers = dict.fromkeys([Refusal, HTTPException, Exception], _in_the_client_s_shape)
     return Starlette(routes=routes, exception_handlers=handlers, lifespan=lifespan)
 
 
-class _Chat:
+class _Steps:
     def __init__(self, gateway: Gateway, metrics: Metrics, key: str, max_requests: int) -> None:
         self._gateway, self._metrics, self._key = gateway, metrics, key
         self._room = max_requests
@@ -89,17 +91,17 @@ class _Chat:
             if self._room < 0:
                 raise Refusal(429, "overloaded", "The proxy has too many requests in flight.")
             with suppress(ClientDisconnect):
-                await self._while_wanted(await read_body(request), scope, receive, send)
+                await self._while_wanted(request, await read_body(request), send)
         except Refusal as refusal:
-            self._metrics.answered(refusal.answer, 0)
+            self._metrics.answered(refusal.answer("chat"), 0)
             raise
         finally:
             self._room += 1
 
-    async def _while_wanted(self, body: bytes, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _while_wanted(self, request: Request, body: bytes, send: Send) -> None:
         """Once the body is read, the only message left to receive is that the client has gone."""
-        answering = asyncio.ensure_future(self._answer(body, scope, send))
-        gone = asyncio.ensure_future(receive())
+        answering = asyncio.ensure_future(self._answer(request, body, send))
+        gone = asyncio.ensure_future(request.receive())
         gone.add_done_callback(lambda _: answering.cancel())
         try:
             await answering
@@ -109,12 +111,12 @@ class _Chat:
         finally:
             gone.cancel()
 
-    async def _answer(self, body: bytes, scope: Scope, send: Send) -> None:
+    async def _answer(self, request: Request, body: bytes, send: Send) -> None:
         started = time.perf_counter()
-        answer = await self._gateway.chat(body)
+        answer = await self._gateway.answer(_api_of(request), body, request.headers)
         self._metrics.answered(answer, time.perf_counter() - started)
         if not answer.rest:
-            return await _response(answer)(scope, _nothing, send)
+            return await _response(answer)(request.scope, _nothing, send)
         async with aclosing(answer.rest):
             response = StreamingResponse(_all_of(answer), 200, answer.headers, answer.media_type)
             return await response.stream_response(send)
@@ -135,7 +137,7 @@ def _response(answer: Answer) -> Response:
     return Response(answer.content, answer.status, answer.headers, answer.media_type)
 
 
-async def _in_openai_s_shape(request: Request, error: Exception) -> Response:
+async def _in_the_client_s_shape(request: Request, error: Exception) -> Response:
     match error:
         case Refusal():
             refusal = error
@@ -144,4 +146,9 @@ async def _in_openai_s_shape(request: Request, error: Exception) -> Response:
             refusal.status = error.status_code
         case _:
             refusal = Refusal(500, "internal_error", "Escalate failed. Its log says how.")
-    return _response(refusal.answer)
+    return _response(refusal.answer(_api_of(request)))
+
+
+def _api_of(request: Request) -> ApiName:
+    is_anthropic = "anthropic-version" in request.headers
+    return api_at(request.scope["path"]) or ("messages" if is_anthropic else "chat")

@@ -8,12 +8,15 @@ from pydantic import Field, ValidationError
 from escalate._base.errors import BadInput
 from escalate._base.settings import Settings, Url
 from escalate._base.validation import explain
+from escalate._chat.apis.signed import ApiName
 from escalate._policy.budget import BURST
 
 
 class Routing(Settings):
     weak: Url | None = None
     strong: Url | None = None
+    weak_api: ApiName | None = None
+    strong_api: ApiName | None = None
     budget: float | None = Field(default=None, ge=0, le=1)
     weak_model: str | None = None
     strong_model: str | None = None
@@ -24,7 +27,8 @@ class Routing(Settings):
     burst: int = Field(default=BURST, ge=1)
     uncapped_fallback: bool = False
     weak_timeout: float = Field(default=300, gt=0)
-    strong_timeout: float = Field(default=60, gt=0)
+    strong_timeout: float | None = Field(default=None, gt=0)
+    """The default depends on whether the model may think first."""
     features_timeout: float = Field(default=10, gt=0)
     strong_omit: tuple[str, ...] = ()
 

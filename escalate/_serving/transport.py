@@ -10,7 +10,7 @@ import httpx2
 
 from escalate._base.loop import submit, wait_for
 from escalate._serving.gateway import Gateway
-from escalate._serving.wire import Answer, no_such_route
+from escalate._serving.wire import Answer, api_at, no_such_route
 
 T = TypeVar("T")
 
@@ -44,12 +44,12 @@ class Transport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
 
     async def _respond(self, request: httpx2.Request) -> httpx2.Response:
         method, path = request.method, request.url.path
-        if method == "POST" and path.endswith("/chat/completions"):
-            answer = await self._gateway.chat(request.content)
+        if method == "POST" and (api := api_at(path)):
+            answer = await self._gateway.answer(api, request.content, request.headers)
         elif method == "GET" and path.endswith("/models"):
             answer = self._gateway.models()
         else:
-            answer = no_such_route(method, path).answer
+            answer = no_such_route(method, path).answer("chat")
         headers = answer.headers | {"content-type": answer.media_type}
         return httpx2.Response(answer.status, headers=headers, stream=_Content(answer, request))
 

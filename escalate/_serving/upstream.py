@@ -1,22 +1,27 @@
-"""One model's server, as the gateway calls it: once, with no retry, since an agent is waiting."""
+"""One model's server, as the gateway calls it: with no retry, since an agent is waiting."""
 
-import json
-from collections.abc import AsyncGenerator, Collection, Sequence
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from typing import TypeVar
 
 from escalate._base.errors import BadInput
-from escalate._chat.completion import Completion, read_completion
+from escalate._chat.apis.client import ClientRequest
+from escalate._chat.apis.errors import BadRequest
+from escalate._chat.apis.shapes import APIS
 from escalate._chat.encoding import encoded
 from escalate._chat.messages import Body, Prompt, Side
 from escalate._models.faults import Fault
 from escalate._models.http import Connection, Response
 from escalate._models.keys import Key
+from escalate._models.listing import card_in, is_unlisted
 from escalate._models.names import is_among
-from escalate._models.request import chat_request
+from escalate._models.request import RequestWriter
 from escalate._models.settings import UNNAMED, ModelSettings
 
+T = TypeVar("T")
+
 CONNECT_SECONDS = 3.0
-_PATH = "chat/completions"
+PATIENCE, PATIENCE_WITH_THOUGHT = 60, 600
+"""Seconds of silence, unless the user says otherwise."""
 
 
 class Upstream:
@@ -25,17 +30,25 @@ class Upstream:
         side: Side,
         settings: ModelSettings,
         model: str | None,
-        timeout: float,
+        timeout: float | None,
         expected: Sequence[str],
     ) -> None:
         """Without `model`, it is the one that the server lists, or the `expected` one of many."""
         assert settings.url
-        self.side, self.settings, self.model = side, settings, model
-        self.card: Body | None = None
-        """The model's entry in the server's list. None until the server has been reached."""
+        self.side, self.url, self.model = side, settings.url, model
+        self.writer = RequestWriter(settings, side)
+        self._timeout = timeout
         self._expected = [name for name in expected if name != UNNAMED]
-        key = Key.of(settings.url, side, settings.api_key_env)
-        self.connection = Connection(settings.url, side, key, timeout, CONNECT_SECONDS)
+        self._key = Key.of(self.url, side, settings.api_key_env)
+        self.connection = self._connection()
+
+    @property
+    def settings(self) -> ModelSettings:
+        return self.writer.settings
+
+    def use(self, settings: ModelSettings) -> None:
+        self.writer.settings = settings.model_copy(update={"model": self.model or settings.model})
+        self.connection = self._connection()
 
     async def look_up(self) -> None:
         """Settle the model's name and card."""
@@ -44,53 +57,51 @@ class Upstream:
             if self.settings.check_listing:
                 cards = await self.connection.listing()
         except Fault as fault:
-            if fault.kind == "unreachable" or not (self.model or self._expected):
+            is_named = self.model or self._expected
+            if fault.kind == "unreachable" or not (is_named or is_unlisted(fault, self.url)):
                 raise
-        self.model = self.model or self._name_among(cards or self._expected[:1])
-        self.card = cards.get(self.model, {"id": self.model})
+        self.model = self.model or self._name_among(cards)
+        self.writer.card = card_in(cards, self.model, self.side, self.url)
+        self.use(self.settings)
 
-    async def request(self, prompt: Prompt) -> Body:
-        if self.card is None:
-            try:
+    async def ask(self, prompt: Prompt, stream: bool, send: Callable[[Body], Awaitable[T]]) -> T:
+        """`send` the request, and again if it is refused for a field that it can do without."""
+        try:
+            if not self.writer.card:
                 await self.look_up()
-            except BadInput as error:
-                raise Fault(self.side, "unreachable", str(error)) from None
-        return chat_request(prompt, self.settings, self.card or {}) | {"model": self.model}
+            while True:
+                try:
+                    return await send(request := self.writer.write(prompt, stream))
+                except Fault as fault:
+                    if not self.writer.learn(fault, request, prompt):
+                        raise
+        except BadRequest as error:
+            raise Fault(self.side, "refused", str(error), 400, error.code, error.param) from None
+        except BadInput as error:
+            raise Fault(self.side, "unreachable", str(error)) from None
 
-    async def complete(self, request: Body) -> tuple[Body, Completion]:
-        def read(response: Response) -> tuple[Body, Completion]:
-            return (body := response.json()), read_completion(body, request)
+    async def post(self, request: Body, client: ClientRequest) -> Body:
+        api = self.settings.api
+        content, headers = encoded(request), client.headers_for(api)
+        body: Body = await self.connection.post(APIS[api].path, content, Response.json, headers)
+        return body
 
-        return await self.connection.post(_PATH, encoded(request), read)
+    def events(self, request: Body, client: ClientRequest) -> AsyncGenerator[Body, None]:
+        api = self.settings.api
+        return self.connection.events(APIS[api].path, encoded(request), client.headers_for(api))
 
-    async def stream(self, request: Body) -> AsyncGenerator[Body, None]:
-        """Each chunk as it comes, or the whole completion from a server that does not stream."""
-        finished: dict[object, bool] = {}
-        async with aclosing(self.connection.events(_PATH, encoded(request))) as events:
-            async for data in events:
-                if data == b"[DONE]" and finished:
-                    return
-                with self.connection.reading():
-                    if (chunk := json.loads(data)).get("error"):
-                        raise self.connection.refusal(502, chunk)
-                    if is_whole(chunk):
-                        read_completion(chunk, request)
-                    for choice in chunk["choices"]:
-                        if not finished.get(index := choice.get("index")):
-                            finished[index] = bool(choice.get("finish_reason"))
-                yield chunk
-        if not (finished and all(finished.values())):
-            raise Fault(self.side, "cut")
+    def _connection(self) -> Connection:
+        settings = self.settings
+        # With Messages and Responses, it is the request that asks for thought.
+        may_think = settings.reasons or settings.api != "chat"
+        timeout = self._timeout or (PATIENCE_WITH_THOUGHT if may_think else PATIENCE)
+        return Connection(self.url, self.side, settings.api, self._key, timeout, CONNECT_SECONDS)
 
-    def _name_among(self, listed: Collection[str]) -> str:
+    def _name_among(self, listed: dict[str, Body]) -> str:
         names = [name for name in listed if len(listed) == 1 or is_among(name, self._expected)]
-        if not names:
+        if not (names or self._expected):
             raise BadInput(
-                f"The {self.side} server at {self.connection.url} lists {len(listed)} models. "
+                f"The {self.side} server at {self.url} lists {len(listed)} models. "
                 f"Name one with --{self.side}-model, or for a client, {self.side}_model."
             )
-        return min(names, key=len)
-
-
-def is_whole(chunk: Body) -> bool:
-    return any("message" in choice for choice in chunk["choices"])
+        return min(names, key=len, default=None) or self._expected[0]

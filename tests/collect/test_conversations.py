@@ -6,7 +6,7 @@ from random import Random
 
 import pytest
 
-from escalate._chat.history import neutral
+from escalate._chat.history import neutral_history
 from escalate._chat.messages import digest
 from escalate.collect._traffic.conversations import conversations_of
 
@@ -82,7 +82,7 @@ def steps_of(conversations, trim="window", window=1000, share=1, before=SYSTEM):
                 start -= messages[start]["role"] == "tool"
                 kept = messages[start:end]
                 shown = TRIMS[trim](messages[:start], kept) if start else kept
-                steps.append((name, range(start, end), neutral(before + shown)))
+                steps.append((name, range(start, end), neutral_history(before + shown)))
     return steps
 
 

@@ -112,7 +112,7 @@ def test_only_a_clear_win_is_called_one(tasks, gap, lead, words):
     served = {"over_random": {"value": 0}, "budget": 0.2, "cost": 0}
     report = {"tasks": tasks, "gap": gap, "over_both": {"low": -0.1}, "metric": "accuracy"}
     report |= {"signals": {"default": {"apgr_over_random": lead, "points": [served]}}}
-    assert words in verdict(report | {"budget": 0.2, "strong_cost": 0})
+    assert words in verdict(report | {"budget": 0.2, "strong_cost": 0, "uncompared": 0})
 
 
 def test_routing_that_costs_more_than_the_strong_model_is_not_said_to_help(project):

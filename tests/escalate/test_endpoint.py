@@ -127,6 +127,6 @@ def test_real_vllm_replies(test_data, name, cut_off, calls):
     captures = read_jsonl_gz(test_data / "vllm/captures.jsonl.gz")
     [capture] = [capture for capture in captures if capture["name"] == name]
     request = capture["request"]
-    reply = read_completion(capture["response"], request).replies[0]
+    reply = read_completion("chat", capture["response"], PROMPT, request["max_tokens"]).replies[0]
     action = parse_action(reply.message, request.get("tools"))
     assert (reply.cut_off, len(action.calls) if action.valid else None) == (cut_off, calls)

@@ -4,12 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from escalate._chat.history import neutral
-from escalate._chat.messages import Prompt
-
-
-def cleaned(messages):
-    return neutral(Prompt(messages)).messages
+from escalate._chat.history import neutral_history
 
 
 def calling(*ids, arguments="{}"):
@@ -26,12 +21,12 @@ def test_ids_are_unique_still_paired_and_stable_as_the_history_grows():
     history = [calling("a", "b"), result("b"), result("a"), calling("a"), result("a")]
     history += [calling("", ""), result(""), result("")]
     names = [f"call0000{n}" for n in range(6)]
-    assert cleaned(history) == [
+    assert neutral_history(history) == [
         *(calling(names[1], names[2]), result(names[2]), result(names[1])),
         *(calling(names[3]), result(names[3])),
         *(calling(names[4], names[5]), result(names[4]), result(names[5])),
     ]
-    assert cleaned(history[:5]) == cleaned(history)[:5]
+    assert neutral_history(history[:5]) == neutral_history(history)[:5]
 
 
 @pytest.mark.parametrize(
@@ -44,7 +39,7 @@ def test_ids_are_unique_still_paired_and_stable_as_the_history_grows():
     ],
 )
 def test_reasoning_is_left_out(given_as, content):
-    assert cleaned([{"role": "assistant", **given_as}]) == [
+    assert neutral_history([{"role": "assistant", **given_as}]) == [
         {"role": "assistant", "content": content}
     ]
 
@@ -59,7 +54,9 @@ def test_reasoning_is_left_out(given_as, content):
     ],
 )
 def test_arguments_are_always_a_json_object(arguments, sent):
-    assert cleaned([calling("a", arguments=arguments)]) == [calling("call00001", arguments=sent)]
+    assert neutral_history([calling("a", arguments=arguments)]) == [
+        calling("call00001", arguments=sent)
+    ]
 
 
 KEYS = st.sampled_from(["content", "tool_calls", "tool_call_id", "id", "function", "arguments"])
@@ -74,5 +71,5 @@ VALUES = st.recursive(
 def test_messages_of_any_shape_pass_and_are_not_changed_in_place(parts):
     messages = [{"role": role, **fields} for role, fields in parts]
     before = copy.deepcopy(messages)
-    assert [m["role"] for m in cleaned(messages)] == [role for role, _ in parts]
+    assert [m["role"] for m in neutral_history(messages)] == [role for role, _ in parts]
     assert messages == before

@@ -9,6 +9,7 @@ from typing import Any
 import ray
 
 from escalate._base.errors import Unavailable
+from escalate._chat.messages import Prompt
 from escalate.collect._sampling.token_cap import TokenCap
 from escalate.collect._store.store import Store
 
@@ -46,6 +47,9 @@ class Keeper:
                 self._reserved[worker] -= reserved
                 self._cap.settle(reserved, cost)
 
+    def room_for_replies(self, prompt: Prompt) -> float:
+        return self._cap.room_for_replies(prompt)
+
     def spent(self) -> int:
         return self._cap.spent
 
@@ -67,6 +71,9 @@ class RemoteCap(TokenCap):
     def __init__(self, keeper: Any, worker: int) -> None:
         self._keeper = keeper
         self._name = (worker, result_of(keeper.join.remote(worker)))
+
+    def room_for_replies(self, prompt: Prompt) -> float:
+        return float(result_of(self._keeper.room_for_replies.remote(prompt)))
 
     def reserve(self, most: int) -> None:
         result_of(self._keeper.reserve.remote(*self._name, most))

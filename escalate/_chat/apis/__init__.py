@@ -2,7 +2,7 @@
 
 from escalate._chat.apis.api import Api
 from escalate._chat.apis.client import ClientRequest, Relay
-from escalate._chat.apis.errors import BadRequest, Body, FailedReply, read_error
+from escalate._chat.apis.errors import BadRequest, FailedReply, read_error
 from escalate._chat.apis.middle import Usage, View
 from escalate._chat.apis.shapes import (
     APIS,
@@ -12,7 +12,7 @@ from escalate._chat.apis.shapes import (
     as_chat_reply,
     as_chat_tools,
 )
-from escalate._chat.apis.signed import ApiName, Side
+from escalate._chat.apis.signed import ApiName, Party
 from escalate._chat.apis.streams import DONE, decode_event
 
 __all__ = [
@@ -21,11 +21,10 @@ __all__ = [
     "Api",
     "ApiName",
     "BadRequest",
-    "Body",
     "ClientRequest",
     "FailedReply",
+    "Party",
     "Relay",
-    "Side",
     "Usage",
     "View",
     "api_of",

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from escalate._chat.apis.errors import Body
 from escalate._chat.apis.middle import View
-from escalate._chat.apis.signed import ApiName, Side
+from escalate._chat.apis.signed import ApiName, Party
 from escalate._chat.apis.streams import Reader, Writer
+from escalate._chat.messages import Body
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Api:
     write_request: Callable[[Body], Body]
     with_options: Callable[[Body, Body], Body]
     """A native request, with these top-level Chat fields translated and laid over it."""
-    history_for: Callable[[Body, Side], Body]
+    history_for: Callable[[Body, Party], Body]
     """A native request with no reasoning but that of this side, which speaks this API too."""
 
     read_reply: Callable[[Body], Body]

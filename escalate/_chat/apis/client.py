@@ -3,48 +3,85 @@
 from copy import deepcopy
 
 from escalate._chat.apis.api import Api
-from escalate._chat.apis.chat.history import own_history, unmarked_ids, with_marked_ids
-from escalate._chat.apis.errors import Body, FailedReply, reading, reading_reply
+from escalate._chat.apis.chat.history import (
+    has_reasoning,
+    own_history,
+    unmarked_ids,
+    with_marked_ids,
+)
+from escalate._chat.apis.errors import FailedReply, reading, reading_reply
 from escalate._chat.apis.middle import given, picked, without
 from escalate._chat.apis.shapes import APIS
-from escalate._chat.apis.signed import ApiName, Side, as_detail
+from escalate._chat.apis.signed import ApiName, Party, as_detail
 from escalate._chat.apis.streams import DONE
-from escalate._chat.history import UnusedIds
+from escalate._chat.history import UnusedIds, neutral
+from escalate._chat.messages import Body, Prompt
+from escalate._chat.options import options_in
 
-_CARRIED = (
-    *("model", "tools", "tool_choice", "parallel_tool_calls", "response_format", "stop"),
+_CARRIED = {
+    *("tool_choice", "parallel_tool_calls", "response_format", "stop"),
     *("temperature", "top_p", "max_tokens", "max_completion_tokens", "reasoning_effort"),
     *("logprobs", "top_logprobs", "verbosity", "prompt_cache_key"),
-)
+}
 """Any other field is a hint, or is meant for a vendor of the client's own API."""
+_ALSO_CALLED = {"max_tokens": "max_output_tokens", "stop": "stop_sequences"}
 
 
 class ClientRequest:
-    def __init__(self, api: ApiName, body: Body) -> None:
+    def __init__(self, api: ApiName, body: Body, betas: str | None = None) -> None:
+        """`betas` is the `anthropic-beta` header, without which some bodies are refused."""
         self.api: Api = APIS[api]
-        self.body = body
+        self.body, self.betas = body, betas
         view = self.api.read_request(body)
         self.chat, self.lost = view.chat, view.lost
         self.is_streamed = bool(body.get("stream"))
         self.unused_ids = UnusedIds(unmarked_ids(self.chat["messages"]))
 
-    def for_side(self, side: Side, stream: bool = False) -> Body:
-        model = given(model=side.model)
+    @classmethod
+    def of(cls, prompt: Prompt) -> "ClientRequest":
+        shown = given(messages=prompt.messages, tools=prompt.tools or None)
+        return prompt.original or cls("chat", shown | (prompt.options or {}))
+
+    @property
+    def prompt(self) -> Prompt:
+        chat = self.chat
+        return neutral(Prompt(chat["messages"], chat.get("tools") or None, options_in(chat), self))
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether `prompt` holds all of it that a Chat server is sent."""
+        return self.api.name == "chat" and not any(map(has_reasoning, self.chat["messages"]))
+
+    def headers_for(self, api: ApiName) -> dict[str, str]:
+        is_for_it = self.betas and api == self.api.name == "messages"
+        return {"anthropic-beta": str(self.betas)} if is_for_it else {}
+
+    def carried(self, options: Body, api: ApiName) -> Body:
+        """Those of the client's options that mean something in that API."""
+        is_own = api == self.api.name
+        return {name: value for name, value in options.items() if is_own or name in _CARRIED}
+
+    def for_side(self, side: Party, options: Body | None = None, stream: bool = False) -> Body:
+        """With these fields, in Chat's terms, in place of the client's own."""
+        own, model = options_in(self.chat) or {}, given(model=side.model)
+        options = self.carried(own, side.api) if options is None else options
         with reading():
             if side.api == self.api.name:
-                sent = self.api.history_for(self.body, side) | model
+                sent = self._with_options(self.api.history_for(self.body, side), own, options)
+                sent |= model
             elif self.lost:
                 raise self.lost[0]
             else:
                 history = {"messages": own_history(self.chat["messages"], side, is_native=False)}
-                sent = APIS[side.api].write_request(picked(self.chat, *_CARRIED) | model | history)
+                shown = picked(self.chat, "model", "tools") | model | history
+                sent = APIS[side.api].write_request(shown | options)
         if not stream:
             return without(sent, ["stream", "stream_options"])
         if side.api == "chat":
             sent["stream_options"] = (sent.get("stream_options") or {}) | {"include_usage": True}
         return sent | {"stream": True}
 
-    def reply_from(self, side: Side, reply: Body) -> Body:
+    def reply_from(self, side: Party, reply: Body) -> Body:
         """A side's whole reply, in the client's API."""
         theirs = APIS[side.api]
         completion = theirs.read_reply(reply)
@@ -61,7 +98,7 @@ class ClientRequest:
                     message |= with_marked_ids(message)
             return self.api.write_reply(completion, self.body)
 
-    def events_from(self, side: Side, reply: Body) -> list[Body]:
+    def events_from(self, side: Party, reply: Body) -> list[Body]:
         """The same, as a whole stream."""
         with reading_reply():
             return list(filter(self.wants, self.api.events_of(self.reply_from(side, reply))))
@@ -71,6 +108,17 @@ class ClientRequest:
         if self.api.name != "chat" or event == DONE or event.get("choices"):
             return True
         return bool((self.body.get("stream_options") or {}).get("include_usage"))
+
+    def _with_options(self, body: Body, own: Body, options: Body) -> Body:
+        """Only what differs is translated. A field that only this API has stays the client's."""
+        dropped = own.keys() - options.keys()
+        kept = without(body, [*dropped, *(_ALSO_CALLED.get(name, name) for name in dropped)])
+        changed = {
+            name: value
+            for name, value in options.items()
+            if (own[name] != value if name in own else kept.get(name) is None)
+        }
+        return self.api.with_options(kept, changed)
 
     def _with_unused_ids(self, completion: Body) -> Body:
         choices = [c | {"message": deepcopy(c.get("message"))} for c in completion["choices"]]
@@ -82,7 +130,7 @@ class ClientRequest:
 class Relay:
     """A side's stream, as the client's."""
 
-    def __init__(self, request: ClientRequest, side: Side) -> None:
+    def __init__(self, request: ClientRequest, side: Party) -> None:
         self._is_native = side.api == request.api.name
         if self._is_native and side.role == "weak":
             raise ValueError("Only a whole reply can be marked as the weak side's.")

@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from escalate._base.errors import BadInput, RequestFailed
-
-Body = dict[str, Any]
+from escalate._chat.messages import Body
 
 _MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError)
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Self
 
-from escalate._chat.apis.errors import BadRequest, Body, string, untranslatable
+from escalate._chat.apis.errors import BadRequest, string, untranslatable
 from escalate._chat.apis.pieces import Piece, message_of, new_id
-from escalate._chat.messages import Message, text_of
+from escalate._chat.messages import Body, Message, text_of
 
 SYSTEM = ("system", "developer")
 CHAT_ONLY = {

@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 from pydantic_core import from_json
 
-from escalate._chat.apis.errors import Body, string
+from escalate._chat.apis.errors import string
 from escalate._chat.apis.signed import THOUGHTS, as_detail, seals_in
-from escalate._chat.messages import Message, text_of
+from escalate._chat.messages import Body, Message, text_of
 
 Kind = Literal["reasoning", "text", "refusal", "function", "custom"]
 

@@ -1,10 +1,12 @@
 """Tells the three APIs apart by shape, for values that come with no URL."""
 
+from contextlib import suppress
+
 from escalate._chat.apis import chat, messages, responses
 from escalate._chat.apis.api import Api
-from escalate._chat.apis.errors import Body, are_objects
+from escalate._chat.apis.errors import are_objects
 from escalate._chat.apis.signed import ApiName
-from escalate._chat.messages import Message, Tool, as_message, plain
+from escalate._chat.messages import Body, Message, Tool, as_message, plain
 
 APIS: dict[ApiName, Api] = {api.name: api for api in (chat.API, responses.API, messages.API)}
 
@@ -68,13 +70,17 @@ def as_chat_messages(value: object) -> list[Message]:
 
 def as_chat_tools(value: object) -> list[Tool]:
     """Tools that have no Chat form, such as those that the vendor runs, are left as they are."""
-    return [_as_chat_tool(tool) for tool in plain(value)]
+    return [as_chat_tool(tool) for tool in plain(value)]
 
 
-def _as_chat_tool(tool: Tool) -> Tool:
+def as_chat_tool(tool: Tool) -> Tool:
+    if not (isinstance(tool, dict) and isinstance(tool.get("name"), str)):
+        return tool
     if _is_messages_tool(tool):
         return messages.read_tool(tool) or tool
-    return (responses.read_tool(tool) if "name" in tool else None) or tool
+    with suppress(AttributeError):
+        return responses.read_tool(tool) or tool
+    return tool
 
 
 def _read(api: ApiName, turns: list[Body]) -> list[Message]:

@@ -13,7 +13,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
-from escalate._chat.apis.errors import Body, are_objects
+from escalate._chat.apis.errors import are_objects
+from escalate._chat.messages import Body, Side
 
 ApiName = Literal["chat", "responses", "messages"]
 
@@ -30,8 +31,10 @@ _NUMBERED_ID = re.compile(r"call\d{5,}")
 
 
 @dataclass(frozen=True)
-class Side:
-    role: Literal["weak", "strong"]
+class Party:
+    """A side, and what it speaks."""
+
+    role: Side
     api: ApiName = "chat"
     model: str | None = None
     url: str = ""

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 
-from escalate._chat.apis.errors import Body, raise_any_error, reading_reply
+from escalate._chat.apis.errors import raise_any_error, reading_reply
 from escalate._chat.apis.middle import finish_of, head_of
 from escalate._chat.apis.pieces import Piece, as_object, call_piece, new_id, pieces_of
+from escalate._chat.messages import Body
 
 DONE: Body = {"type": "[DONE]"}
 """Chat's last line, as an event."""

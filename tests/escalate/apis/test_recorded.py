@@ -12,20 +12,12 @@ from openai.types.chat.completion_create_params import CompletionCreateParamsNon
 from openai.types.responses.response_create_params import ResponseCreateParamsNonStreaming
 from pydantic import TypeAdapter
 
-from escalate._chat.apis import (
-    APIS,
-    DONE,
-    BadRequest,
-    ClientRequest,
-    FailedReply,
-    Relay,
-    Side,
-    api_of,
-    as_chat_message,
-    decode_event,
-    read_error,
-)
-from escalate._chat.history import neutral
+from escalate._chat.apis.client import ClientRequest, Relay
+from escalate._chat.apis.errors import BadRequest, FailedReply, read_error
+from escalate._chat.apis.shapes import APIS, api_of, as_chat_message
+from escalate._chat.apis.signed import Party
+from escalate._chat.apis.streams import DONE, decode_event
+from escalate._chat.history import neutral_history
 
 PAIRS = list(permutations(APIS, 2))
 PARAMS = {
@@ -67,7 +59,7 @@ def streams(exchanges, api):
 
 
 def relayed(client, server, events):
-    relay = Relay(hello(client), Side("strong", server))
+    relay = Relay(hello(client), Party("strong", server))
     return [sent for event in events for sent in relay.feed(event)] + relay.close()
 
 
@@ -76,7 +68,9 @@ def said(messages):
     contents = [message.get("content") or "" for message in messages]
     texts = [c if isinstance(c, str) else "".join(p.get("text") or "" for p in c) for c in contents]
     words = "".join("".join(texts).split())
-    calls = [call["function"] for m in neutral(messages) for call in m.get("tool_calls") or []]
+    calls = [
+        call["function"] for m in neutral_history(messages) for call in m.get("tool_calls") or []
+    ]
     parts = [p for m in messages if isinstance(m.get("content"), list) for p in m["content"]]
     attachments = sum(part["type"] != "text" for part in parts)
     return words, [(call["name"], json.loads(call["arguments"])) for call in calls], attachments
@@ -94,18 +88,18 @@ def test_a_request_reaches_a_strong_server_of_its_own_api_whole(exchanges, api):
     requests = list(accepted(exchanges, api))
     assert len(requests) > 130
     for row, request in requests:
-        sent = request.for_side(Side("strong", api))
+        sent = request.for_side(Party("strong", api))
         given = {k: v for k, v in row.request.items() if k not in ("stream", "stream_options")}
         if api == "chat":  # A turn without reasoning is anyone's.
             turns = zip(
-                sent["messages"], given["messages"], neutral(given["messages"]), strict=True
+                sent["messages"], given["messages"], neutral_history(given["messages"]), strict=True
             )
             for got, whole, anyone_s in turns:
                 assert got in (whole, anyone_s)
                 assert got == whole or not whole.get("reasoning_content")
             given["messages"] = sent["messages"]
         assert sent == given
-        request.for_side(Side("weak", api))
+        request.for_side(Party("weak", api))
         assert request.body == row.request
 
 
@@ -114,7 +108,7 @@ def test_a_request_is_translated_or_refused_with_advice(exchanges, client, serve
     outcomes, params = Counter(), TypeAdapter(PARAMS[server])
     for _, request in accepted(exchanges, client):
         try:
-            sent = request.for_side(Side("strong", server, "m"))
+            sent = request.for_side(Party("strong", server, "m"))
         except BadRequest as error:
             assert "speak the same API" in str(error) or "needs a user message" in str(error)
             outcomes["refused"] += 1
@@ -122,7 +116,7 @@ def test_a_request_is_translated_or_refused_with_advice(exchanges, client, serve
         drained(params.validate_python(sent))
         back = APIS[server].read_request(sent)
         (words, *rest), (words_back, *rest_back) = map(
-            said, [neutral(request.chat["messages"]), back.chat["messages"]]
+            said, [neutral_history(request.chat["messages"]), back.chat["messages"]]
         )
         assert rest_back == rest and not back.lost
         assert words_back == words or Counter(words) < Counter(words_back)
@@ -136,7 +130,7 @@ def test_a_whole_reply_survives_translation(exchanges, sdks, facts, server, clie
     replies = whole_replies(exchanges, server)
     assert len(replies) > 120
     for reply in replies:
-        written = hello(client).reply_from(Side("weak", server), reply)
+        written = hello(client).reply_from(Party("weak", server), reply)
         sdks.check_reply(client, written)
         assert facts(client, written) == facts(server, reply)
 
@@ -144,7 +138,7 @@ def test_a_whole_reply_survives_translation(exchanges, sdks, facts, server, clie
 @pytest.mark.parametrize("api", APIS)
 def test_a_whole_reply_streams_without_loss(exchanges, sdks, facts, api):
     for reply in whole_replies(exchanges, api):
-        events = hello(api).events_from(Side("strong", api), reply)
+        events = hello(api).events_from(Party("strong", api), reply)
         got = sdks.accumulated(api, events)
         assert facts(api, got) == facts(api, reply)
         if api == "messages":
@@ -255,7 +249,7 @@ def damaged(value):
 @pytest.mark.parametrize("api", APIS)
 def test_a_damaged_request_is_a_400_and_a_damaged_reply_a_failure(exchanges, api):
     sides = [
-        Side(role, other) for other in APIS for role in ["weak", "strong"][: 1 + (other == api)]
+        Party(role, other) for other in APIS for role in ["weak", "strong"][: 1 + (other == api)]
     ]
     rows = [row for row, _ in accepted(exchanges, api) if row.turn and row.status == 200][::8]
     for row in rows:
@@ -268,7 +262,7 @@ def test_a_damaged_request_is_a_400_and_a_damaged_reply_a_failure(exchanges, api
         for body in damaged(row.response) if isinstance(row.response, dict) else []:
             for client in APIS:
                 with suppress(FailedReply):
-                    hello(client).events_from(Side("weak", api), body)
+                    hello(client).events_from(Party("weak", api), body)
     events = min(streams(exchanges, api), key=len)
     for place, event in enumerate(events):
         for other in list(damaged(event))[::3]:

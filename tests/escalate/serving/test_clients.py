@@ -97,6 +97,7 @@ def test_what_only_the_router_needs_is_asked_for_and_taken_out(connect, weak, tm
 
 
 FAULTS = [error(500, "oops"), error(429, "slow"), error(401, "no"), (200, b"<html>", {}), CUT_EARLY]
+FAULTS += [(200, {"choices": [{"message": {}, "finish_reason": "abort"}]}, {})]
 FAULTS += [(200, {"choices": []}, {}), (502, b"<html>", {"Content-Type": "text/html"})]
 
 
@@ -149,11 +150,38 @@ def test_without_the_weak_side_the_strong_one_answers_within_the_cap(connect, we
     assert {decision.reason for decision in decisions} == {"weak_failed"}
 
 
-def test_a_request_that_the_weak_side_refuses_buys_nothing(connect, weak, strong):
-    weak.fault = lambda body: error(400, "too long", code="context_length_exceeded")
-    with pytest.raises(openai.BadRequestError, match="too long") as raised:
-        ask(connect(), HIGH)
-    assert (raised.value.code, strong.requests) == ("context_length_exceeded", [])
+@pytest.mark.parametrize(
+    "fault",
+    [
+        error(400, "Invalid 'temperature': below the minimum.", code="below_min"),
+        error(403, "Your input was flagged by moderation.", code="below_min"),
+    ],
+)
+def test_a_request_that_is_at_fault_itself_buys_nothing(connect, weak, strong, fault):
+    weak.fault = lambda body: fault
+    with pytest.raises(openai.APIStatusError) as raised:
+        ask(connect(), HIGH, temperature=-1)
+    assert (raised.value.status_code, raised.value.code) == (fault[0], "below_min")
+    assert strong.requests == [] and len(weak.requests) == 1
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "This model's maximum context length is 4096 tokens.",
+        "prompt is too long: 210000 tokens > 200000 maximum",
+        "small is not a multimodal model",
+        '"auto" tool choice requires --enable-auto-tool-choice',
+        "registry.ollama.ai/library/small does not support tools",
+    ],
+)
+def test_what_is_beyond_the_weak_model_goes_to_the_strong_one_within_the_cap(connect, weak, words):
+    weak.fault = lambda body: error(400, words, code="its_own")
+    client = connect(burst=4, uncapped_fallback=True)
+    assert [ask(client, LOW) for _ in range(2)] == ["strong"] * 2
+    with pytest.raises(openai.BadRequestError) as raised:
+        ask(client, LOW)
+    assert raised.value.body.items() >= {"code": "its_own", "message": words}.items()
 
 
 def test_the_cap_is_on_by_default(connect, decisions):
@@ -198,5 +226,5 @@ def test_mistakes_are_named(connect):
         connect(budgit=0.1)
     with pytest.raises(BadInput, match="budget: it should be less"):
         connect(budget=20)
-    with pytest.raises(openai.NotFoundError, match="chat_completions"):
-        connect().responses.create(model="x", input="Hi")
+    with pytest.raises(openai.NotFoundError, match="serves POST /v1/chat/completions"):
+        connect().embeddings.create(model="x", input="Hi")

@@ -2,20 +2,12 @@
 
 import re
 
-from escalate._chat.apis.errors import Body, are_objects
+from escalate._chat.apis.errors import are_objects
 from escalate._chat.apis.middle import picked, without
 from escalate._chat.apis.pieces import thoughts_in
-from escalate._chat.apis.signed import (
-    NOTES,
-    WEAK_ID,
-    CallIds,
-    Side,
-    as_detail,
-    is_ours,
-    seals_in,
-)
-from escalate._chat.history import neutral
-from escalate._chat.messages import Message
+from escalate._chat.apis.signed import NOTES, WEAK_ID, CallIds, Party, as_detail, is_ours, seals_in
+from escalate._chat.history import neutral_history
+from escalate._chat.messages import Body, Message
 
 _TEXTS = ("reasoning", "reasoning_content")
 _SIGNATURES = ("extra_content", "thought_signature")
@@ -26,14 +18,14 @@ _UNSIGNED_CALL = {"google": {"thought_signature": "skip_thought_signature_valida
 _DEEPSEEK_OR_KIMI = re.compile(r"^(deepseek|kimi)-|//api\.(deepseek|moonshot|kimi)\.")
 
 
-def history_for(request: Body, side: Side) -> Body:
+def history_for(request: Body, side: Party) -> Body:
     return request | {"messages": own_history(request["messages"], side, is_native=True)}
 
 
-def own_history(messages: list[Message], side: Side, is_native: bool) -> list[Message]:
-    """`neutral`, but a turn in which this side reasoned has that back, with its call ids."""
+def own_history(messages: list[Message], side: Party, is_native: bool) -> list[Message]:
+    """Neutral, but a turn in which this side reasoned has that back, with its call ids."""
     history, ids, names = [], CallIds(), {}
-    for message, turn in zip(messages, neutral(messages), strict=True):
+    for message, turn in zip(messages, neutral_history(messages), strict=True):
         if message["role"] == "assistant":
             is_own = is_native and _is_own(message, side)
             notes = notes_in(message) if is_own else side.unsealed(seals_in(message))
@@ -104,23 +96,23 @@ def unmarked_ids(messages: list[Message]) -> list[Message]:
 
 
 def _marked(message: Message) -> Message:
-    if not _has_reasoning(message):
+    if not has_reasoning(message):
         return message
     if _calls_in(message):
         return with_marked_ids(message)
     details = message.get("reasoning_details") or []
-    return message | {"reasoning_details": [*details, as_detail(Side("weak").mark, len(details))]}
+    return message | {"reasoning_details": [*details, as_detail(Party("weak").mark, len(details))]}
 
 
-def _is_own(message: Message, side: Side) -> bool:
+def _is_own(message: Message, side: Party) -> bool:
     if seals := seals_in(message):
         return seals[0] == side.mark
     if any(str(call.get("id")).endswith(WEAK_ID) for call in _calls_in(message)):
         return side.role == "weak"
-    return side.role == "strong" and _has_reasoning(message)
+    return side.role == "strong" and has_reasoning(message)
 
 
-def _has_reasoning(message: Message) -> bool:
+def has_reasoning(message: Message) -> bool:
     return bool(notes_in(message) or thoughts_in(message))
 
 
@@ -133,7 +125,7 @@ def _with_notes(turn: Message, notes: list[Body]) -> Message:
     return turn | picked(note, *_REASONING)
 
 
-def _with_placeholders(turn: Message, side: Side) -> Message:
+def _with_placeholders(turn: Message, side: Party) -> Message:
     """These vendors refuse a turn without reasoning, even one that they did not write."""
     names = [(side.model or "").lower(), side.url]
     if any(map(_GEMINI.search, names)) and "reasoning_details" not in turn:

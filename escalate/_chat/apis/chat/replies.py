@@ -1,13 +1,10 @@
 """Chat completions: checked, and with every vendor's usage counted as OpenAI's is."""
 
-from escalate._chat.apis.errors import (
-    Body,
-    FailedReply,
-    are_objects,
-    raise_any_error,
-    reading_reply,
-)
+from escalate._chat.apis.errors import FailedReply, are_objects, raise_any_error, reading_reply
 from escalate._chat.apis.middle import Usage
+from escalate._chat.messages import Body
+
+_FAILED = ("error", "abort", "insufficient_system_resource")
 
 
 def read_reply(body: Body) -> Body:
@@ -22,13 +19,14 @@ def read_reply(body: Body) -> Body:
         return body | {"usage": read_usage(body["usage"])} if body.get("usage") else body
 
 
+def has_failed(choice: Body) -> bool:
+    return bool(choice.get("error")) or choice.get("finish_reason") in _FAILED
+
+
 def raise_if_failed(choice: Body) -> None:
     raise_any_error(choice)
-    if (reason := choice.get("finish_reason")) in (
-        "error",
-        "abort",
-        "insufficient_system_resource",
-    ):
+    if has_failed(choice):
+        reason = choice["finish_reason"]
         raise FailedReply(f"The reply ended with {reason!r}.", reason)
 
 

@@ -1,15 +1,8 @@
 """Chat requests, which are their own view."""
 
-from escalate._chat.apis.errors import (
-    Body,
-    are_objects,
-    check_kinds,
-    reading,
-    untranslatable,
-    wrong,
-)
+from escalate._chat.apis.errors import are_objects, check_kinds, reading, untranslatable, wrong
 from escalate._chat.apis.middle import View, text_part
-from escalate._chat.messages import Message, text_of
+from escalate._chat.messages import Body, Message, text_of
 
 
 def read_request(body: Body) -> View:

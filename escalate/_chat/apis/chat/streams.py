@@ -4,11 +4,10 @@ from collections.abc import Iterator
 
 from escalate._chat.apis.chat.history import joined, notes_in
 from escalate._chat.apis.chat.replies import raise_if_failed, read_usage
-from escalate._chat.apis.errors import Body
 from escalate._chat.apis.middle import without
 from escalate._chat.apis.pieces import call_piece
 from escalate._chat.apis.streams import DONE, Reader, Writer
-from escalate._chat.messages import text_of
+from escalate._chat.messages import Body, text_of
 
 
 class ChatReader(Reader):

@@ -1,12 +1,12 @@
 """Each side's own thinking in a Messages history."""
 
-from escalate._chat.apis.errors import Body
-from escalate._chat.apis.signed import THOUGHTS, CallIds, Side
+from escalate._chat.apis.signed import THOUGHTS, CallIds, Party
+from escalate._chat.messages import Body
 
 _SIGNED_IN = {"thinking": "signature", "redacted_thinking": "data"}
 
 
-def history_for(request: Body, side: Side) -> Body:
+def history_for(request: Body, side: Party) -> Body:
     messages, ids = [], CallIds()
     for message in request["messages"]:
         if isinstance(blocks := message["content"], list) and blocks:
@@ -18,7 +18,7 @@ def history_for(request: Body, side: Side) -> Body:
 
 
 def marked_weak(reply: Body) -> Body:
-    mark = Side("weak", "messages").mark
+    mark = Party("weak", "messages").mark
     blocks = [
         block | {field: mark + (block.get(field) or "")}
         if (field := _SIGNED_IN.get(block["type"]))
@@ -34,7 +34,7 @@ def notes_in(blocks: list[Body]) -> list[Body]:
     return [b if b["type"] in THOUGHTS else {"type": b["type"]} for b in blocks[: last + 1]]
 
 
-def _for_side(block: Body, side: Side, ids: CallIds) -> Body | None:
+def _for_side(block: Body, side: Party, ids: CallIds) -> Body | None:
     if field := _SIGNED_IN.get(block["type"]):
         signature = side.own(block.get(field) or "")
         return None if signature is None else block | {field: signature}

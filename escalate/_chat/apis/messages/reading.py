@@ -1,10 +1,10 @@
 """A Messages request, as Chat's."""
 
-from escalate._chat.apis.errors import Body, check_kinds, reading, string, wrong
+from escalate._chat.apis.errors import check_kinds, reading, string, wrong
 from escalate._chat.apis.messages.replies import piece_of
 from escalate._chat.apis.middle import View, given, parts_of, picked, text_part
 from escalate._chat.apis.pieces import Piece
-from escalate._chat.messages import Tool
+from escalate._chat.messages import Body, Tool
 
 _TOOL_CHOICES = {"auto": "auto", "any": "required", "none": "none"}
 

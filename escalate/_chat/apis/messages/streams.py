@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from escalate._chat.apis.errors import Body
 from escalate._chat.apis.messages import replies
 from escalate._chat.apis.messages.history import notes_in
 from escalate._chat.apis.middle import picked
 from escalate._chat.apis.pieces import Piece, as_json, message_of
 from escalate._chat.apis.signed import THOUGHTS
 from escalate._chat.apis.streams import PieceWriter, Reader
+from escalate._chat.messages import Body
 
 _TEXT_IN = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
 

@@ -3,7 +3,7 @@
 import base64
 import re
 
-from escalate._chat.apis.errors import BadRequest, Body, reading, string, untranslatable
+from escalate._chat.apis.errors import BadRequest, reading, string, untranslatable
 from escalate._chat.apis.messages.replies import block_of
 from escalate._chat.apis.middle import (
     CHAT_ONLY,
@@ -18,7 +18,7 @@ from escalate._chat.apis.middle import (
 )
 from escalate._chat.apis.pieces import pieces_of
 from escalate._chat.apis.signed import NOTES, woven
-from escalate._chat.messages import Message, Tool
+from escalate._chat.messages import Body, Message, Tool
 
 MAX_TOKENS = 8192
 """Messages needs a limit. This is the most that every current Claude takes."""

@@ -1,14 +1,14 @@
 """Each side's own reasoning and item ids in a Responses history."""
 
-from escalate._chat.apis.errors import Body
 from escalate._chat.apis.middle import given, picked, without
 from escalate._chat.apis.responses.replies import INVENTED_ID, pieces_in, type_of
-from escalate._chat.apis.signed import WEAK_ID, CallIds, Side, is_ours
+from escalate._chat.apis.signed import WEAK_ID, CallIds, Party, is_ours
+from escalate._chat.messages import Body
 
 _CALLS = ("function_call", "custom_tool_call")
 
 
-def history_for(request: Body, side: Side) -> Body:
+def history_for(request: Body, side: Party) -> Body:
     if not isinstance(request.get("input"), list):
         return request
     ids = CallIds()
@@ -37,12 +37,12 @@ def _marked(item: Body) -> Body:
     if item.get("id"):
         item = item | {"id": item["id"] + WEAK_ID}
     if type_of(item) == "reasoning":
-        signature = Side("weak", "responses").mark + (item.get("encrypted_content") or "")
+        signature = Party("weak", "responses").mark + (item.get("encrypted_content") or "")
         return item | {"encrypted_content": signature}
     return item
 
 
-def _for_side(item: Body, side: Side) -> Body | None:
+def _for_side(item: Body, side: Party) -> Body | None:
     kind, item_id = type_of(item), item.get("id") or ""
     author = "weak" if item_id.endswith(WEAK_ID) else "strong"
     is_own = author == side.role and not item_id.endswith(INVENTED_ID)

@@ -1,18 +1,10 @@
 """A Responses request, as Chat's."""
 
-from escalate._chat.apis.errors import (
-    BadRequest,
-    Body,
-    are_objects,
-    check_kinds,
-    reading,
-    string,
-    wrong,
-)
+from escalate._chat.apis.errors import BadRequest, are_objects, check_kinds, reading, string, wrong
 from escalate._chat.apis.middle import SYSTEM, View, given, parts_of, picked, text_part, without
 from escalate._chat.apis.pieces import Piece
 from escalate._chat.apis.responses.replies import pieces_in, type_of
-from escalate._chat.messages import Tool
+from escalate._chat.messages import Body, Tool
 
 _WHOLE_HISTORY = "Send the whole conversation in `input`, with `store` false"
 _STATEFUL = {

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
 
-from escalate._chat.apis.errors import Body
 from escalate._chat.apis.middle import given
 from escalate._chat.apis.pieces import Kind, Piece, new_id
 from escalate._chat.apis.responses import replies
 from escalate._chat.apis.responses.history import notes_in
 from escalate._chat.apis.streams import PieceWriter, Reader
+from escalate._chat.messages import Body
 
 _STREAMED: dict[str, tuple[str, str, Kind]] = {
     "output_text": ("output_text", "text", "text"),

@@ -1,6 +1,6 @@
 """A Chat request, as Responses'."""
 
-from escalate._chat.apis.errors import Body, reading, string, untranslatable
+from escalate._chat.apis.errors import reading, string, untranslatable
 from escalate._chat.apis.middle import (
     CHAT_ONLY,
     NO_PARAMETERS,
@@ -12,7 +12,7 @@ from escalate._chat.apis.middle import (
 from escalate._chat.apis.pieces import pieces_of
 from escalate._chat.apis.responses.replies import call_item, text_item
 from escalate._chat.apis.signed import NOTES, woven
-from escalate._chat.messages import Message, Tool
+from escalate._chat.messages import Body, Message, Tool
 
 _TRANSLATED = {
     *("max_tokens", "max_completion_tokens", "reasoning_effort", "response_format", "verbosity"),

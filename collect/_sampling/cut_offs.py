@@ -1,0 +1,54 @@
+"""Stops a run early where most of what it buys is cut off."""
+
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from escalate._base.errors import Unavailable
+from escalate._chat.completion import Completion
+from escalate._chat.messages import Role
+from escalate.collect._store.store import Store
+
+_PROBES = 2
+"""Requests in flight, until most replies have been seen to end by themselves."""
+_WORTH_PROBING = 1000
+"""Tokens that one request may spend on its replies."""
+_SURE = 2.5
+"""How far cut-off requests must outnumber half of all."""
+_MOST_WASTED = 20_000
+
+
+class CutOffWatch:
+    """Replies that are cut off are paid for in full, and are worthless as labels."""
+
+    def __init__(self, side: Role, store: Store) -> None:
+        self._side, self._store = side, store
+        self._is_overruled = bool(store.note(self._note))
+        self._lead = self._wasted = 0.0
+        self._probes = threading.Semaphore(_PROBES)
+
+    def buy(self, most_tokens: int, buy: Callable[[], Completion]) -> Completion:
+        if self._is_overruled:
+            return buy()
+        with ExitStack() as stack:
+            if most_tokens >= _WORTH_PROBING and self._lead >= 0:
+                stack.enter_context(self._probes)
+                if self._lead < 0:
+                    stack.close()
+            if self._lead >= _SURE and self._wasted >= _MOST_WASTED:
+                self._store.put_note(self._note, True)
+                raise Unavailable(
+                    f"Most {self._side} replies are cut off, and {self._wasted:,.0f} tokens have "
+                    f"gone on them. Raise {self._side}.max_tokens, and use a new --out folder. To "
+                    "go on as it is, run the same command again."
+                )
+            completion = buy()
+            if replies := completion.replies:
+                share = sum(reply.cut_off for reply in replies) / len(replies)
+                self._lead += share - 0.5
+                self._wasted += share * completion.completion_tokens
+            return completion
+
+    @property
+    def _note(self) -> str:
+        return f"{self._side} cut-offs were told"

@@ -1,0 +1,66 @@
+"""What a client gets of a model's reply."""
+
+from dataclasses import replace
+
+from escalate._chat.apis.client import ClientRequest
+from escalate._chat.apis.shapes import APIS
+from escalate._chat.apis.signed import Party
+from escalate._chat.encoding import EVENTS, encoded
+from escalate._chat.messages import Body, Tool
+from escalate._models.signatures import with_tool_calls
+from escalate._serving.wire import Answer
+from escalate._vllm import FIELD
+
+_FOR_THE_ROUTER = {
+    FIELD: (FIELD,),
+    "return_token_ids": ("token_ids", "prompt_token_ids"),
+    "logprobs": ("logprobs",),
+}
+"""What each of these request fields adds to a reply."""
+
+
+def whole_answer(client: ClientRequest, party: Party, reply: Body, sent: Body) -> Answer:
+    """The reply that `sent` got, in the API and the form that the client asked in."""
+    reply = as_asked(reply, sent, client)
+    if (
+        client.chat.get("tools")
+        and "tools" not in sent
+        and client.chat.get("tool_choice") != "none"
+    ):
+        reply = _with_calls(APIS[party.api].read_reply(reply), client.chat["tools"])
+        party = replace(party, api="chat")
+    if not client.is_streamed:
+        return Answer(200, encoded(client.reply_from(party, reply)))
+    return Answer(200, as_lines(client, client.events_from(party, reply)), media_type=EVENTS)
+
+
+def as_lines(client: ClientRequest, events: list[Body]) -> bytes:
+    return b"".join(map(client.api.encode_event, events))
+
+
+def as_asked(reply: Body, sent: Body, client: ClientRequest) -> Body:
+    """A Chat reply or chunk, without what only the router asked for."""
+    unasked = [
+        name
+        for field, names in _FOR_THE_ROUTER.items()
+        if sent.get(field) and not client.chat.get(field)
+        for name in names
+    ]
+    top = client.chat.get("top_logprobs") or 0
+    for part in (reply, *reply["choices"]) if reply.get("choices") else ():
+        for name in unasked:
+            part.pop(name, None)
+        if sent.get("top_logprobs", top) != top and isinstance(part.get("logprobs"), dict):
+            for token in part["logprobs"].get("content") or ():
+                token["top_logprobs"] = (token.get("top_logprobs") or [])[:top]
+    return reply
+
+
+def _with_calls(completion: Body, tools: list[Tool]) -> Body:
+    """A model that was shown signatures writes its calls as text."""
+    for choice in completion["choices"]:
+        if choice.get("message") and choice.get("finish_reason") != "length":
+            choice["message"] = with_tool_calls(choice["message"], tools)
+            if choice["message"].get("tool_calls"):
+                choice["finish_reason"] = "tool_calls"
+    return completion
