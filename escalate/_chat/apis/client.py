@@ -76,7 +76,8 @@ class ClientRequest:
                 shown = picked(self.chat, "model", "tools") | model | history
                 sent = APIS[side.api].write_request(shown | options)
         if not stream:
-            return without(sent, ["stream", "stream_options"])
+            is_as_asked = side.role == "strong" and sent.get("stream") is False
+            return sent if is_as_asked else without(sent, ["stream", "stream_options"])
         if side.api == "chat":
             sent["stream_options"] = (sent.get("stream_options") or {}) | {"include_usage": True}
         return sent | {"stream": True}
