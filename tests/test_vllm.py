@@ -13,12 +13,14 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
+import anthropic
+import dial
 import numpy as np
 import openai
 import pytest
 from commands import escalate
 from fake_server import relaying
-from proxies import free_port
+from proxies import free_port, proxy_for
 from quiz import TOOLS
 from roads import check_one_road, write_steps
 from tiny_models import SMALL, cosine, stock_features, stock_model
@@ -257,6 +259,34 @@ def test_an_unchanged_agent_goes_from_collect_mode_to_a_routed_share(urls, tmp_p
     assert total('reason="kept"') + total('reason="escalated"') + total('reason="capped"') == 8
     assert 0 < total('answered_by="strong"') == pytest.approx(8 * total("share_escalated"))
     assert "plugin = true" in (tmp_path / "job.toml").read_text()
+
+
+def test_the_anthropic_sdk_finishes_a_task_that_switches_models(urls, tmp_path):
+    """The tool's result sets the score of the next step."""
+    dial.write_router(tmp_path, weak={"model": SMALL}, strong={"model": LARGER})
+    schema = {"type": "object", "properties": {"item": {"enum": ["bolts"]}}, "required": ["item"]}
+    fields = {
+        "model": "any",
+        "max_tokens": 24,
+        "tools": [{"name": "count", "input_schema": schema}],
+    }
+    messages, answered = dial.say(dial.LOW, "Count the bolts."), []
+    with proxy_for(tmp_path, urls["weak"], urls["strong"], "--features", "dial:features") as proxy:
+        client = anthropic.Anthropic(base_url=proxy.url.removesuffix("/v1"), api_key="none")
+        for score in dial.HIGH, dial.LOW:
+            forced = {"type": "tool", "name": "count"}
+            with client.messages.stream(messages=messages, tool_choice=forced, **fields) as stream:
+                reply = stream.get_final_message()
+            [call] = [block for block in reply.content if block.type == "tool_use"]
+            result = {"type": "tool_result", "tool_use_id": call.id, "content": f"{score} tons"}
+            messages += [
+                {"role": "assistant", "content": [call]},
+                {"role": "user", "content": [result]},
+            ]
+            answered.append((reply.model, call.name))
+        last = client.messages.create(messages=messages, tool_choice={"type": "none"}, **fields)
+    assert answered == [(SMALL, "count"), (LARGER, "count")]
+    assert last.model == SMALL and last.content[0].text and last.usage.output_tokens
 
 
 def test_real_errors_are_put_plainly(urls):

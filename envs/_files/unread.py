@@ -1,15 +1,13 @@
 """Keys that are not read, though whoever wrote the row may well expect them to be."""
 
-import logging
 import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 
+from escalate._base.console import log
 from escalate._base.errors import BadInput
 from escalate.envs._shared.rows import Row
-
-_log = logging.getLogger("escalate")
 
 
 def _in_job(setting: str, *keys: str) -> dict[str, str]:
@@ -59,7 +57,7 @@ class UnreadKeys:
             keys.setdefault(self._advice[key], []).append(f"`{key}`")
         if keys:
             listed = "; ".join(f"{', '.join(names)} ({advice})" for advice, names in keys.items())
-            _log.warning("In %s, these keys of a row are ignored: %s.", path, listed)
+            log.warning("In %s, these keys of a row are ignored: %s.", path, listed)
 
 
 @lru_cache(maxsize=4096)

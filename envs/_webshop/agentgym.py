@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import httpx2
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from escalate._base.errors import BadInput, RequestFailed, Unavailable
+from escalate._base.errors import BadInput, GaveUp, RequestFailed, Unavailable
 from escalate.envs._webshop.actions import ShopAction
 from escalate.envs._webshop.backend import Screen
 
@@ -41,11 +41,12 @@ class AgentGymServer:
         weakref.finalize(self, self._client.close)
 
     def request(self, shape: type[T], method: str, path: str, **content: Any) -> T:
+        is_passing = False  # Such a fault is no fault of the episode's.
         try:
             response = self._client.request(method, path, **content)
             if response.is_success:
                 return TypeAdapter(shape).validate_json(response.content)
-            fault = f"status {response.status_code}"
+            fault, is_passing = f"status {response.status_code}", response.status_code > 500
         except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
             raise Unavailable(
                 f"Cannot reach {self.url} ({error}). Start AgentGym's WebShop server there, "
@@ -53,9 +54,12 @@ class AgentGymServer:
             ) from error
         except (httpx2.RequestError, UnicodeEncodeError) as error:
             fault = f"{type(error).__name__}: {error}"
+            is_passing = isinstance(error, httpx2.RequestError)
         except ValidationError:
             fault = f"an answer of the wrong shape: {response.text[:80]!r}"
-        raise RequestFailed(f"{method} {path} at {self.url} failed with {fault}.")
+        raise (GaveUp if is_passing else RequestFailed)(
+            f"{method} {path} at {self.url} failed with {fault}."
+        )
 
 
 class AgentGymBrowser:
@@ -73,7 +77,7 @@ class AgentGymBrowser:
         try:
             text, _ = self._server.request(tuple[str, Any], "POST", "/reset", json=body)
         except RequestFailed as error:
-            raise RequestFailed(
+            raise type(error)(
                 f"{error} If the server has no goal {goal}, lower `goal_count`."
             ) from error
         return Screen(text, self._clickables())

@@ -14,6 +14,7 @@ from escalate._models.vendors import REASONING_ROOM, Habits, habits_of
 
 UNNAMED = "recorded"
 """The name of a model that made recorded replies, where the job gives no other."""
+_USUAL_LIMIT = 1024
 SAMPLING = ("temperature", "top_p", "max_tokens")
 Layer = int | float | Literal["last"]
 
@@ -42,7 +43,7 @@ class ModelSettings(Settings):
     """At 0 every sample is the same, and g says nothing."""
     top_p: float = Field(default=1.0, gt=0, le=1)
     """Nucleus sampling."""
-    max_tokens: int = Field(default=1024, ge=1)
+    max_tokens: int = Field(default=_USUAL_LIMIT, ge=1)
     """A reply that is cut off here is invalid."""
     stop: list[Annotated[str, Field(min_length=1)]] = []
     """Text that ends a reply."""
@@ -139,7 +140,9 @@ class ServedSettings(ModelSettings):
 
     @classmethod
     def of(cls, settings: ModelSettings, open_unless_stated: Iterable[str] = ()) -> Self:
-        unstated = set(open_unless_stated) - settings.model_fields_set
+        # Older files spell out the default limit, which would cut an agent's replies off.
+        spelt_out = {"max_tokens"} if settings.max_tokens == _USUAL_LIMIT else set()
+        unstated = set(open_unless_stated) - (settings.model_fields_set - spelt_out)
         left_open = tuple(n for n in SAMPLING if n in unstated or n not in settings.sampling)
         fields = settings.model_dump(include=set(ModelSettings.model_fields)) | settings.sampling
         return cls(**fields, left_open=left_open)

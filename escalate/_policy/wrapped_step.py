@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -66,8 +67,15 @@ class SyncStep:
         except FailedReply as error:
             raise Fault("weak", "failed", str(error)) from None
 
+    def _unless_failed(self, strong: Any) -> Any:
+        """It may return anything, but not a reply that its vendor marks as failed."""
+        if not isinstance(strong, str):
+            with suppress(ValueError, LookupError, TypeError, AttributeError):
+                as_completion(strong, Prompt([]))
+        return strong
+
     async def ask_strong(self) -> Any:
-        return self.strong()
+        return self._unless_failed(self.strong())
 
     async def wait_for(self, slow: Callable[[], Decision]) -> Decision:
         return slow()
@@ -76,7 +84,7 @@ class SyncStep:
 class AsyncStep(SyncStep):
     async def ask_strong(self) -> Any:
         reply = self.strong() if is_async(self.strong) else await asyncio.to_thread(self.strong)
-        return await reply if inspect.isawaitable(reply) else reply
+        return self._unless_failed(await reply if inspect.isawaitable(reply) else reply)
 
     async def wait_for(self, slow: Callable[[], Decision]) -> Decision:
         return await asyncio.to_thread(slow)

@@ -107,8 +107,8 @@ def _header(table: Body, version: int) -> RouterHeader:
             (table.get(side) or {}).pop(name, None)
     if version < 3:
         weak = ModelSettings.model_validate(table["weak"])
-        # These formats do not say what the job stated, and a default limit would cut replies off.
-        is_default = weak.max_tokens == ModelSettings.model_fields["max_tokens"].default
-        left_open = SAMPLING if not weak.is_sampled else ("max_tokens",) * is_default
-        table["weak"]["left_open"], table["neutral_history"] = left_open, False
+        table["weak"] = ServedSettings.of(weak, ["max_tokens"])
+        if not weak.is_sampled:
+            table["weak"] = table["weak"].model_copy(update={"left_open": SAMPLING})
+        table["neutral_history"] = False
     return RouterHeader.model_validate(table)

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import quiz
@@ -180,3 +181,18 @@ def test_a_benchmark_s_folder_is_not_collected_into(agent, run, weak_server, str
     run("fit", "tasks.limit=3")
     with pytest.raises(BadInput, match=r"another job's.*--out"):
         agent([1])
+
+
+def test_a_server_without_states_gets_a_small_encoder_and_no_copy_of_its_model(
+    run, weak_server, strong_server, monkeypatch
+):
+    loaded = []
+
+    def open_local(settings, *_):
+        loaded.append(settings.model)
+        return SimpleNamespace(template="", layer="1")
+
+    monkeypatch.setattr("escalate._features.opening.open_local", open_local)
+    with Collector(run.out, max_strong_tokens=1) as collector:
+        OpenAI(run.out, weak=weak_server.url, strong=strong_server.url, collect=collector)
+    assert loaded == ["HuggingFaceTB/SmolLM2-135M-Instruct"]

@@ -245,3 +245,25 @@ def test_fitting_warns_when_most_of_one_side_s_replies_are_cut_off(project, stro
     project("collect", "tasks.limit=10")
     output = project("fit", "tasks.limit=10")
     assert "100% of the strong replies are cut off" in output and "weak replies" not in output
+
+
+@pytest.mark.parametrize(("cut_off", "stops"), [(1, True), (0.8, True), (0.2, False)])
+def test_a_run_stops_early_if_most_replies_are_cut_off(project, strong_server, cut_off, stops):
+    def thinking_too_long(body):
+        status, completion, headers = strong_server.complete(body)
+        for choice in completion["choices"][: round(10 * cut_off)]:
+            choice["finish_reason"] = "length"
+            completion["usage"]["completion_tokens"] += 1014
+        return status, completion, headers
+
+    strong_server.fault, strong_server.delay = thinking_too_long, 0.05
+    settings = (
+        "strong.max_tokens=",
+        "strong.samples=10",
+        "collect.concurrency=32",
+        "tasks.limit=40",
+    )
+    output = project("collect", *settings, ok=not stops)
+    assert ("Raise strong.max_tokens" in output) == stops == (len(strong_server.requests) <= 11)
+    project("collect", *settings)
+    assert len(strong_server.requests) == 40

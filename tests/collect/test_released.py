@@ -1,6 +1,8 @@
 """What earlier releases stored still opens whole.
 
-Format 1 is a run of the scripted vault. Format 2 is collect mode on vLLM, with the plugin.
+Each set is named for its router's format. 1 is a run of the scripted vault, and 2 is collect mode
+on vLLM, with the plugin. The `-traffic` sets are collect mode on the scripted quiz, with the scores
+that their routers gave to four new steps.
 """
 
 import json
@@ -8,11 +10,14 @@ import shutil
 from pathlib import Path
 
 import pytest
+import quiz
 import vault
 from commands import Project, escalate
 
-from escalate import EscalationPolicy
+from escalate import EscalationPolicy, OpenAI
+from escalate._models.vendors import Habits
 from escalate._router.file import read_router
+from escalate.collect import Collector
 
 VAULT, TRAFFIC = (Path(__file__).with_name("released") / f"format-{n}" for n in (1, 2))
 
@@ -43,3 +48,48 @@ def test_collected_traffic_and_its_router_open_without_their_server(tmp_path):
     folder = shutil.copytree(TRAFFIC, tmp_path / "run")
     escalate("eval", "--out", folder)  # It refuses a router that is not of these very labels.
     assert json.loads((folder / "report.json").read_text())["labels"]["states"] == 10
+
+
+@pytest.fixture(params=["format-1-traffic", "format-3-traffic"])
+def traffic(request, tmp_path):
+    return shutil.copytree(VAULT.with_name(request.param), tmp_path / "run")
+
+
+def test_a_default_router_gives_the_scores_that_it_gave(traffic):
+    policy = EscalationPolicy.load(traffic, strong=print, features=quiz.features)
+    for row in map(json.loads, (traffic / "scores.jsonl").read_text().splitlines()):
+        policy.wrap(lambda messages, tools, row=row: row["reply"])(row["messages"], quiz.TOOLS)
+        assert policy.last_decision.score == pytest.approx(row["score"], abs=1e-9)
+
+
+def test_collect_mode_goes_on_and_serves_with_its_job_s_settings(
+    traffic, weak_server, strong_server
+):
+    escalate("eval", "--out", traffic)
+    assert json.loads((traffic / "report.json").read_text())["labels"]["states"] == 12
+    with Collector(traffic, share=0, max_strong_tokens=10**6) as collector:
+        urls = {"weak": weak_server.url, "strong": strong_server.url}
+        create = OpenAI(traffic, **urls, budget=1, collect=collector).chat.completions.create
+        assert (
+            create(model="x", messages=quiz.question(2), tools=quiz.TOOLS, top_p=0.9).model
+            == "large"
+        )
+    [served] = strong_server.requests
+    assert served["reasoning_effort"] == "low" and not served.keys() & {"top_p", "max_tokens"}
+    assert "max_tokens" not in weak_server.requests[0]
+
+
+def test_a_folder_keeps_the_defaults_that_its_replies_were_bought_with(
+    project, strong_server, monkeypatch
+):
+    strong_server.model = "gpt-5.1"
+    job = project.job.read_text().replace('"large"', '"gpt-5.1"').replace(", max_tokens = 20", "")
+    project.job.write_text(job)
+    with monkeypatch.context() as earlier:
+        earlier.setattr("escalate._models.settings.habits_of", lambda *_: Habits())
+        project("collect", "tasks.limit=3")
+    project("collect", "tasks.limit=4")
+    Project(project.out / "new", job)("collect", "tasks.limit=3")
+    resumed, fresh = strong_server.requests[3], strong_server.requests[-1]
+    assert (resumed["temperature"], resumed["max_completion_tokens"]) == (0.7, 1024)
+    assert "temperature" not in fresh and fresh["max_completion_tokens"] > 10_000
