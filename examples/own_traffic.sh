@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # From an unchanged agent to a routed one: collect, fit, serve, and read the share escalated.
-# The weak server is vLLM with Escalate's plugin (docs/vllm.md).
+# The weak server is vLLM with Escalate's plugin (docs/models.md).
 # Usage: own_traffic.sh WEAK_URL STRONG_URL DIR [QUESTIONS] [PORT] [BUDGET]
 set -euo pipefail
 weak=$1 strong=$2 dir=$3 questions=${4:-40} port=${5:-8400} budget=${6:-0.2}

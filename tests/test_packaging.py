@@ -30,7 +30,7 @@ def source(tmp_path):
 
 @pytest.mark.parametrize("kind", ["wheel", "git"])
 def test_the_quickstart_runs_outside_the_checkout(source, tmp_path, tiny_model, kind):
-    target = f"git+{source.as_uri()}"
+    target = f"escalate-llm @ git+file://localhost{source}"
     if kind == "wheel":
         shell(sys.executable, "-m", "build", source, "--outdir", tmp_path / "dist")
         [target] = (tmp_path / "dist").glob("*.whl")

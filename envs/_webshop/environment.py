@@ -27,7 +27,7 @@ _SUBSET_GOALS = 6910
 
 class WebShop(Environment):
     """Shopping by instruction, on the embedded engine (`path`), AgentGym's server (`url`) or the
-    user's own `WebAgentTextEnv` (`factory`). docs/webshop.md explains each option."""
+    user's own `WebAgentTextEnv` (`factory`). docs/benchmarks/webshop.md explains each option."""
 
     def __init__(
         self,
