@@ -14,6 +14,7 @@ from roads import check_one_road, write_steps
 from escalate import OpenAI
 from escalate._router.file import read_router
 from escalate.collect import Collector
+from escalate.collect._job.file import read_job
 
 THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
 
@@ -194,3 +195,11 @@ def test_a_job_that_the_user_keeps_in_the_folder_is_left_alone(project):
     project.out, written = project.job.parent, project.job.read_text()
     project("run", "tasks.limit=8")
     assert project.job.read_text() == written
+
+
+def test_the_folder_s_job_follows_a_refit_on_other_features(project):
+    project("run", "tasks.limit=8")
+    changes = ("--set", "features.model=quiz:other_features", "--set", "tasks.limit=6")
+    escalate("fit", "--out", project.out, *changes)
+    job = read_job(str(project.out / "job.toml"))
+    assert (job.features.model, job.tasks.limit) == ("quiz:other_features", 8)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -89,6 +89,7 @@ class Arms:
         """All the episodes share one policy, as they would behind one proxy."""
         player, numbers = self._player, {task: n for n, task in enumerate(self._tasks)}
         turnstile = Turnstile(len(numbers), player.job.collect.concurrency, player.sampler.pause)
+        player = replace(player, starting=lambda task: turnstile.starting(numbers[task]))
         steps: defaultdict[tuple[Task, int], list[RoutedStep]] = defaultdict(list)
 
         def escalates(task: Task, turn: Turn) -> bool:

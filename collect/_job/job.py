@@ -14,6 +14,8 @@ from escalate._models.settings import SAMPLING, ModelSettings
 from escalate._router.probe import PENALTIES
 from escalate.collect._job.signals import Learned, checked_signal
 
+TRAFFIC = "traffic"
+"""The environment of collect mode, and the bundled job that it starts from."""
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -117,7 +119,7 @@ class Job(Settings):
     judge: ModelSettings | None = None
     """Compares prose, if `equivalence` is `judge`. The default is the strong model."""
     equivalence: str | None = None
-    """`parsed`, `effect`, `judge` or a function as `module:name`. The default is the environment's."""
+    """`parsed`, `effect`, `judge` or a `module:name`. The default is the environment's."""
     budget: Share = 0.2
     """The budget that the router uses when it is loaded without one."""
     seed: int = 0
@@ -161,9 +163,9 @@ class Job(Settings):
     def budgets(self) -> list[float]:
         return sorted({*self.eval.budgets, self.budget})
 
-    def wants(self, signal: str, unasked: bool = True) -> bool:
-        """Whether to test `signal`. `unasked` is the answer if the job lists none."""
-        listed = unasked if self.eval.signals is None else signal in self.eval.signals
+    def wants(self, signal: str) -> bool:
+        """Whether to test `signal`. A job that lists none wants all."""
+        listed = self.eval.signals is None or signal in self.eval.signals
         return listed or signal in (self.fit.signal, "corrected", "random")
 
     @property

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Container, Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field, replace
 from random import Random
 
@@ -79,6 +79,8 @@ class Player:
     job: Job
     environment: Environment
     sampler: Sampler
+    starting: Callable[[Task], AbstractContextManager[object]] = nullcontext
+    """Entered while the environment starts an episode."""
 
     @property
     def pool(self) -> Pool:
@@ -91,7 +93,9 @@ class Player:
         luck = Random(digest(self.job.seed, task.id, attempt))
         replicas.episode.set(task.id)
         try:
-            with closing(self.environment.start(task)) as episode:
+            with self.starting(task):
+                episode = self.environment.start(task)
+            with closing(episode):
                 while state := state_of(task, episode):
                     if (position := len(played.moves)) == self.job.collect.max_steps:
                         raise RequestFailed("The episode did not end within collect.max_steps.")

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from escalate._chat.messages import Prompt, digest, latest_in, shortened, text_of
+from escalate._models.server import Refused
 from escalate._models.settings import ModelSettings
 from escalate.collect._sampling.sampler import Sampler
 from escalate.collect._store.state import State
@@ -30,23 +31,26 @@ class Judge:
     settings: ModelSettings
     sampler: Sampler
 
-    def groups(self, prompt: Prompt, texts: Iterable[str]) -> dict[str, int] | None:
+    def groups(self, judged: State, texts: Iterable[str]) -> dict[str, int] | None:
         """A number for each text, the same for those that agree. None if the judge cannot say."""
         # Sorted by digest, so that nothing tells whose reply is whose.
         ordered = sorted(set(texts), key=digest)
         if len(ordered) < 2:
             return dict.fromkeys(ordered, 0)
         material = {
-            "message": shortened(latest_in(prompt.messages), _MOST_CHARACTERS),
+            "message": shortened(latest_in(judged.prompt.messages), _MOST_CHARACTERS),
             "replies": [shortened(text, _MOST_CHARACTERS) for text in ordered],
         }
         question = _TASK.format(count=len(ordered), material=json.dumps(material, indent=1))
         name = digest(
             self.settings.model, self.settings.sampling, self.settings.extra_body, question
         )
-        state = State(f"judge {name}", Prompt([{"role": "user", "content": question}]))
+        state = State(f"judge {judged.key} {name}", Prompt([{"role": "user", "content": question}]))
         for attempt in range(_ATTEMPTS):
-            [answer] = self.sampler.replies(state, "judge", [attempt])
+            try:
+                [answer] = self.sampler.replies(state, "judge", [attempt])
+            except Refused:  # As moderation may, every time.
+                return None
             lists = [re.findall(r"\d+", found) for found in _LIST.findall(text_of(answer.message))]
             if lists and len(lists[-1]) == len(ordered) and not answer.cut_off:
                 return dict(zip(ordered, map(int, lists[-1]), strict=True))

@@ -12,7 +12,7 @@ from escalate._base.console import console
 from escalate._base.errors import BadInput, Unavailable, suggestion
 from escalate._base.imports import import_named, names_code
 from escalate._chat.completion import Reply
-from escalate._chat.messages import SIDES, Prompt, Side
+from escalate._chat.messages import SIDES, Side
 from escalate._router.method import Equivalence, cluster_sizes, differ, empirical_targets
 from escalate._tasks.environment import Environment, Episode, Task
 from escalate.collect._job.job import Job
@@ -93,7 +93,7 @@ class Labeller:
         """The same for any replies, while the episode is at their state."""
         if self.equivalence == "effect":
             return self._cluster_sizes(_effects(episode, replies))
-        return self._cluster_sizes(self._parsed(state.prompt, replies))
+        return self._cluster_sizes(self._parsed(state, replies))
 
     def _cluster_sizes(self, actions: Sequence[object]) -> list[int]:
         with self._comparing():
@@ -117,17 +117,17 @@ class Labeller:
             effects = {side: self._store.effects(key, side) for side in SIDES}
             return [[effects[side][n] for n in self.samples(side)] for side in SIDES]
         weak, strong = (self.replies(key, side) for side in SIDES)
-        both = self._parsed(self.state(key).prompt, weak + strong)
+        both = self._parsed(self.state(key), weak + strong)
         return [both[: len(weak)], both[len(weak) :]]
 
-    def _parsed(self, prompt: Prompt, replies: list[Reply]) -> list[object]:
+    def _parsed(self, state: State, replies: list[Reply]) -> list[object]:
         # Samples are often the same, and reading one can be slow.
         messages = {repr(reply.message): reply.message for reply in replies if not reply.cut_off}
-        actions = {name: self._environment.action(prompt, m) for name, m in messages.items()}
+        actions = {name: self._environment.action(state.prompt, m) for name, m in messages.items()}
         prose = {
             name: a.text for name, a in actions.items() if isinstance(a, Action) and a._is_prose
         }
-        if self.judge and (groups := self.judge.groups(prompt, prose.values())):
+        if self.judge and (groups := self.judge.groups(state, prose.values())):
             actions |= {name: ("prose", groups[text]) for name, text in prose.items()}
         return [None if reply.cut_off else actions[repr(reply.message)] for reply in replies]
 

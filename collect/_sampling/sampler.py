@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 from itertools import count, takewhile
 from typing import cast
@@ -14,7 +14,7 @@ from escalate._base.console import console
 from escalate._base.errors import BadInput, RequestFailed, Unavailable
 from escalate._chat.completion import Completion, Features, Reply
 from escalate._chat.messages import Prompt, Role, digest
-from escalate._chat.options import LIMITS, limit_in
+from escalate._chat.options import limit_in
 from escalate._features.backend import FeatureBackend, FeatureSpec
 from escalate._features.in_process import InProcessFeatures
 from escalate._features.opening import open_features
@@ -22,11 +22,11 @@ from escalate._features.parts import Part, Parts, parts_of
 from escalate._features.settings import asking_for_features, source_of
 from escalate._models.backend import Backend
 from escalate._models.opening import open_model
-from escalate._models.request import for_strong
 from escalate._models.vendors import REASONING_ROOM
 from escalate._tasks.environment import Recording
-from escalate.collect._job.job import Job
+from escalate.collect._job.job import TRAFFIC, Job
 from escalate.collect._sampling.cut_offs import CutOffWatch
+from escalate.collect._sampling.label_requests import for_label
 from escalate.collect._sampling.recording import replay
 from escalate.collect._sampling.token_cap import TokenCap
 from escalate.collect._store.state import GREEDY, State
@@ -52,7 +52,9 @@ class Sampler:
         bought = [store.usage("strong"), store.usage("judge")]
         spent = sum(usage["prompt_tokens"] + usage["completion_tokens"] for usage in bought)
         self._watches = {
-            side: CutOffWatch(side, store) for side in job.roles if job.model(side).url
+            side: CutOffWatch(side, store, job.environment != TRAFFIC)
+            for side in job.roles
+            if job.model(side).url
         }
         self.cap = cap or TokenCap(job.collect.max_strong_tokens, spent)
         self.stop = threading.Event()
@@ -135,7 +137,7 @@ class Sampler:
         if self._recording and side != "judge":
             self._open_features()
             return replay(self._recording, state, side, first, n)
-        model, prompt = self._open_models()[side], self._as_sampled(state.shown, side)
+        model, prompt = self._open_models()[side], for_label(state.shown, side, self._job)
         # vLLM gives sample i the seed + i, so one request for K equals K requests for one.
         seed = int(digest(self._job.seed, side, state.key), 16) % 2**30 + 1 + first
 
@@ -144,30 +146,25 @@ class Sampler:
             self._store.require_room(_ROOM_EACH * max(self._job.collect.concurrency, 16))
             return model.sample(prompt, n, seed, greedy=first == GREEDY)
 
-        settings = self._job.model(side)
-        limit = settings.reply_limit
+        if not (settings := self._job.model(side)).url:
+            self._warn_of_unread(prompt)
+        limit, watch = (
+            limit_in(prompt.options or {}) or settings.reply_limit,
+            self._watches.get(side),
+        )
         n = min(n, settings.habits.most_n or n)
-        if side != "weak" and limit == REASONING_ROOM:  # Our own default must not use the cap up.
+        n = watch.most_at_once(n, limit) if watch else n
+        if side != "weak" and limit >= REASONING_ROOM:  # Room to think must not use the cap up.
             n = max(int(min(n, self.cap.room_for_replies(prompt) / limit)), 1)
         buy = ask if side == "weak" else partial(self.cap.spend, prompt, n * limit, ask)
-        return watch.buy(n * limit, buy) if (watch := self._watches.get(side)) else buy()
+        return watch.buy(n * limit, buy) if watch else buy()
 
-    def _as_sampled(self, prompt: Prompt, side: Role) -> Prompt:
-        """How a label's request differs from a served one, but for `n` and `seed`."""
-        settings = self._job.model(side)
-        options = dict(
-            (for_strong(prompt, self._job.weak) if side == "strong" else prompt).options or {}
-        )
-        for name in ("temperature", "top_p") * (side == "strong"):
-            options.pop(name, None)  # g needs the job's variety.
-        if settings.reply_limit and (limit_in(options) or 0) > settings.reply_limit:
-            options = {k: v for k, v in options.items() if k not in LIMITS}  # The cap counts on it.
-        if not settings.url and (unread := options.keys() - self._unread):
+    def _warn_of_unread(self, prompt: Prompt) -> None:
+        if unread := prompt.binding_options.keys() - self._unread:
             self._unread |= unread
             console.print(
                 f"Warning: only an endpoint is sent a task's {', '.join(sorted(unread))}."
             )
-        return replace(prompt, options=options or None)
 
     def _keep_features(self, key: str, samples: Sequence[int], features: Features) -> None:
         vectors = [values for values in vars(features).values() if values is not None]

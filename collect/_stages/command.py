@@ -9,6 +9,7 @@ from escalate._policy.folder_job import JOB_FILE
 from escalate._router.file import ROUTER_FILE
 from escalate._tasks.environment import Loader
 from escalate.collect._job.file import is_replaceable, job_bytes, read_job
+from escalate.collect._job.job import TRAFFIC
 from escalate.collect._job.overrides import from_flags
 from escalate.collect._report.words import summary
 from escalate.collect._stages.collect import collect
@@ -17,7 +18,8 @@ from escalate.collect._stages.fit import fit
 from escalate.collect._stages.run import open_run
 from escalate.collect._store.folder import write_whole
 from escalate.collect._store.store import STORE_FILE
-from escalate.collect._traffic.traffic import TRAFFIC
+
+_SERVED = ("weak", "strong", "features")
 
 
 def run_stages(
@@ -28,7 +30,7 @@ def run_stages(
     if not (name or own.exists()):
         raise BadInput(f"Name a JOB. There is none in {folder}, where `fit` leaves one.")
     is_folder_s = not name or Path(name).resolve() == own.resolve()
-    job = read_job(name or str(own), from_flags(flags))
+    job = read_job(name or str(own), settings := from_flags(flags))
     for signal in job.own_signals:
         import_named(signal)  # A wrong name is refused before anything is bought.
     is_traffic = job.environment == TRAFFIC
@@ -45,8 +47,10 @@ def run_stages(
             )
         if "fit" in stages:
             fit(run)
-            if not is_folder_s and is_replaceable(own):
-                write_whole(own, job_bytes(job))
+            if is_replaceable(own):
+                # The folder's own job takes up only what serving reads of it.
+                lasting = {k: v for k, v in settings.items() if k.startswith(_SERVED)}
+                write_whole(own, job_bytes(read_job(str(own), lasting) if is_folder_s else job))
             print(f"Router: {folder / ROUTER_FILE}")
         if "eval" in stages:
             report = evaluate(run)

@@ -69,7 +69,7 @@ def fitted_router(run: Run, data: Dataset) -> Router:
     if (header.fitted_on, header.inputs) != (_provenance(run, data), inputs):
         raise BadInput(
             f"The router in {run.folder} was fitted on other tasks, labels or settings. "
-            "Run `escalate fit` first."
+            "A newer Escalate may also read more of its replies. Run `escalate fit` first."
         )
     return router
 

@@ -21,8 +21,9 @@ class State:
     def key(self) -> str:
         prompt = self.prompt
         # A task that is named after its whole prompt has the options in its name.
-        options = [prompt.options] if prompt.options and self.task != task_named_for(prompt) else []
-        return digest(self.task, prompt.messages, prompt.tools, *options)
+        options = prompt.binding_options
+        more = [options] if options and self.task != task_named_for(prompt) else []
+        return digest(self.task, prompt.messages, prompt.tools, *more)
 
     @cached_property
     def shown(self) -> Prompt:

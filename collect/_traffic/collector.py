@@ -23,13 +23,13 @@ from escalate._policy.decision import Decision
 from escalate._policy.folder_job import JOB_FILE
 from escalate._tasks.environment import Task
 from escalate.collect._job.file import job_bytes, read_job
-from escalate.collect._job.job import Job
+from escalate.collect._job.job import TRAFFIC, Job
 from escalate.collect._job.overrides import dotted
 from escalate.collect._sampling.dagger import Dagger
 from escalate.collect._sampling.sampler import Stopped
 from escalate.collect._sampling.token_cap import CapReached
 from escalate.collect._store.folder import open_store, write_whole
-from escalate.collect._traffic.traffic import TRAFFIC, Traffic
+from escalate.collect._traffic.traffic import Traffic
 
 BACKLOG = 1000
 """While this many steps wait for labels, no more are taken."""

@@ -11,7 +11,6 @@ from escalate.collect._store.state import Move, State, task_named_for
 from escalate.collect._store.store import Store
 from escalate.collect._traffic.conversations import conversations_of
 
-TRAFFIC = "traffic"
 _ACTING = "acting routers"
 
 

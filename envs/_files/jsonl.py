@@ -1,6 +1,7 @@
 """The user's own tasks: a file of messages and tools, with no answers."""
 
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 from escalate._base.errors import BadInput
@@ -48,15 +49,17 @@ class JsonlTasks(Environment):
         refuse_near_misses(row, _KEYS)
         self._unread.check(row)
         messages, tools = with_system(row, _messages(row.get("messages"))), _tools(row.get("tools"))
-        options = options_of(row, tools)
+        prompt = Prompt(messages, tools, options_of(row, tools))
+        if not (request := ClientRequest.of(prompt)).is_plain:
+            prompt = replace(prompt, original=request)  # For the strong model's own reasoning.
         # Named by content, so that sorting the file or adding to it keeps the stored replies.
         shown = digest(messages, tools)[:12]
-        content = digest(shown, options)[:12] if options else shown
+        content = digest(shown, options)[:12] if (options := prompt.binding_options) else shown
         self._repeats[content] += 1
         name = label_in(row, "id") or f"{content}-{self._repeats[content]}"
         if name in self._prompts:
             raise BadInput(f"the id {name!r} is used twice. Give each task its own, or none")
-        self._prompts[name] = Prompt(messages, tools, options)
+        self._prompts[name] = prompt
         return Task(name, scenario_in(row) or shown)
 
 

@@ -18,6 +18,11 @@ Body = dict[str, Any]
 Side = Literal["weak", "strong"]
 Role = Literal["weak", "strong", "judge"]
 SIDES: tuple[Side, ...] = ("weak", "strong")
+_DEFAULTS = {
+    "tool_choice": "auto",
+    "parallel_tool_calls": True,
+    "response_format": {"type": "text"},
+}
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,11 @@ class Prompt:
     """Other fields of the request, such as `tool_choice`."""
     original: "ClientRequest | None" = field(default=None, compare=False, repr=False)
     """The agent's own request, which has what Chat's shape cannot hold, and signed reasoning."""
+
+    @property
+    def binding_options(self) -> Body:
+        """Without those that only spell a default out."""
+        return {k: v for k, v in (self.options or {}).items() if _DEFAULTS.get(k) != v}
 
     def asking(self, **options: object) -> "Prompt":
         return replace(self, options=(self.options or {}) | options)

@@ -27,9 +27,12 @@ class JobModels:
         if isinstance(features, InProcessFeatures) and features.spec.source == "generation":
             self._backends["weak"] = features.model
 
+    @property
+    def is_early(self) -> bool:
+        return bool(self._deployment.header and self._deployment.header.is_early)
+
     def as_fitted(self, prompt: Prompt) -> Prompt:
-        header = self._deployment.header
-        return prompt if header and not header.neutral_history else neutral(prompt)
+        return prompt if self.is_early else neutral(prompt)
 
     def ask(self, side: Side, prompt: Prompt) -> Completion:
         shown = for_strong(prompt, self._settings["weak"]) if side == "strong" else prompt

@@ -13,13 +13,15 @@ from escalate._chat.apis.client import ClientRequest
 from escalate._chat.apis.errors import BadRequest, FailedReply, are_objects
 from escalate._chat.apis.middle import given
 from escalate._chat.apis.shapes import api_of
+from escalate._chat.apis.signed import ApiName
 from escalate._chat.completion import Completion, as_completion
-from escalate._chat.messages import Prompt, plain
+from escalate._chat.messages import Body, Prompt, Tool, plain
 from escalate._chat.options import fields_among, options_in
 from escalate._models.faults import Fault
 from escalate._policy.decision import Decision
 from escalate._policy.policy import Policy
 
+_NO_CONVERSATION = "A wrapped step takes its conversation as `messages`, as `input` or first."
 _SYNC_NEEDS_SYNC = "The step is sync, so `strong` must be too. Or make the step async."
 
 
@@ -101,29 +103,41 @@ def takes_self(function: Callable[..., Any]) -> bool:
     return next(iter(inspect.signature(function).parameters), None) in ("self", "cls")
 
 
-def prompt_in(signature: inspect.Signature, args: tuple[Any, ...], kwargs: Any) -> Prompt:
-    """A copy of the step's `messages` or `input`, or else its first argument, and its `tools`."""
+def prompt_in(
+    signature: inspect.Signature, args: tuple[Any, ...], kwargs: Any, reads_system: bool
+) -> Prompt:
+    """A copy of the step's `messages`, or else its first argument or `input`, and its `tools`."""
     bound = signature.bind(*args, **kwargs)
     bound.apply_defaults()
     named = {k: v for k, v in bound.arguments.items() if k not in ("self", "cls")} | kwargs
     positional = bound.args[1:] if bound.arguments.keys() & {"self", "cls"} else bound.args
-    key = "input" if "input" in named and "messages" not in named else "messages"
-    history = plain(named.get(key, positional[0] if positional else None))
+    history = plain(named.get("messages", positional[0] if positional else named.get("input")))
     if isinstance(history, str):
         history = [{"role": "user", "content": history}]
     # A step that is only `*args` cannot name its tools.
-    unnamed = positional[1] if len(positional) > 1 and key not in named else None
+    unnamed = positional[1] if len(positional) > 1 and "messages" not in named else None
     tools = named.get("tools", unnamed)
     tools = plain(tools) if isinstance(tools, list | tuple) and tools else None
 
-    system = named.get("system") if isinstance(named.get("system"), str | list) else None
-    api = api_of({key: history} | given(tools=tools, system=system))
-    if api == "chat" and are_objects(history) and all("role" in m for m in history):
+    if (api := _api_of(history, tools, named if reads_system else {})) == "chat":
+        if not (are_objects(history) and all("role" in message for message in history)):
+            raise BadInput(_NO_CONVERSATION)
         return Prompt(history, tools, options_in(fields_among(named, is_chat=True)))
     shown = {"input" if api == "responses" else "messages": history} | given(tools=tools)
     try:
         return ClientRequest(api, shown | fields_among(named, is_chat=False)).prompt
     except BadRequest as error:
-        raise BadInput(
-            f"A wrapped step takes its conversation as `messages`, as `input` or first. {error}"
-        ) from None
+        raise BadInput(f"{_NO_CONVERSATION} {error}") from None
+
+
+def _api_of(history: Any, tools: list[Tool] | None, named: Body) -> ApiName:
+    """By shape. An argument's name decides only where the shape fits all three."""
+    if (api := api_of({"messages": history, "tools": tools})) != "chat" or not are_objects(history):
+        return api
+    is_plain = all(m.get("role") in ("user", "assistant") and m.get("content") for m in history)
+    if is_plain and not any("function" in tool for tool in tools or ()):
+        if isinstance(named.get("system"), str | list):
+            return "messages"
+        if "input" in named and "messages" not in named and named["input"]:
+            return "responses"
+    return "chat"

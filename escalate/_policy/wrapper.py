@@ -121,7 +121,9 @@ class EscalationPolicy:
         skipped = bool(strong and takes_self(step) and not takes_self(strong))
 
         def routed(*args: Any, **kwargs: Any) -> Any:
-            prompt = self._models.as_fitted(prompt_in(signature, args, kwargs))
+            prompt = self._models.as_fitted(
+                prompt_in(signature, args, kwargs, not self._models.is_early)
+            )
             ask_strong = partial(self._ask_job_s_strong, prompt)
             if strong:
                 ask_strong = partial(strong, *args[skipped:], **kwargs)

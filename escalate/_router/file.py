@@ -41,12 +41,15 @@ class RouterHeader(Settings):
     strong: ServedSettings | None = None
     weak_names: list[str]
     """What the weak model called itself in its replies."""
-    neutral_history: bool = True
-    """Whether every history was made neutral for fitting."""
     budget: float = Field(ge=0, le=1)
     """The budget to use when none is given."""
     fitted_on: str
     """A digest of the labelled states and settings behind the probes."""
+
+    @property
+    def is_early(self) -> bool:
+        """Formats 1 and 2 score a wrapped step's messages as they are given, and nothing else."""
+        return self.strong is None
 
     @property
     def names(self) -> list[str]:
@@ -110,5 +113,4 @@ def _header(table: Body, version: int) -> RouterHeader:
         table["weak"] = ServedSettings.of(weak, ["max_tokens"])
         if not weak.is_sampled:
             table["weak"] = table["weak"].model_copy(update={"left_open": SAMPLING})
-        table["neutral_history"] = False
     return RouterHeader.model_validate(table)

@@ -1,4 +1,5 @@
 import csv
+import threading
 import time
 from collections import Counter
 from random import Random
@@ -243,3 +244,14 @@ def test_no_sample_acts_twice_when_a_state_repeats(small, monkeypatch, escalated
         ]
     steps = [step for episode in episodes for step in episode.moves]
     assert len({step.state for step in steps}) == 1 and len({step.sample for step in steps}) == 15
+
+
+def test_an_environment_with_fewer_seats_than_episodes_in_flight_is_tested(tmp_path, monkeypatch):
+    seats, start = threading.Semaphore(2), vault.Vault.start
+    monkeypatch.setattr(vault.Vault, "start", lambda *args: seats.acquire() and start(*args))
+    monkeypatch.setattr(vault.Walk, "close", lambda self: seats.release())
+    monkeypatch.setattr("escalate.collect._eval.turnstile._START_SECONDS", 0.02)
+    monkeypatch.setattr("escalate.collect._eval.turnstile._POLL_SECONDS", 0.01)
+    project = Project(tmp_path, JOB)
+    project("run", "tasks.count=40", "collect.concurrency=8", "eval.signals=[]")
+    assert (project.report["tasks"], project.report["failures"]) == (16, [])

@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import subprocess
@@ -10,6 +11,11 @@ import pytest
 import quiz
 from commands import Project
 from fake_server import error
+
+from escalate._chat.apis.client import ClientRequest
+from escalate._models.request import RequestWriter
+from escalate.collect._job.file import read_job
+from escalate.collect._sampling.label_requests import for_label
 
 REPLIES = "SELECT state, side, sample, reply FROM replies ORDER BY 1, 2, 3"
 pytestmark = pytest.mark.usefixtures("no_backoff")
@@ -264,6 +270,45 @@ def test_a_run_stops_early_if_most_replies_are_cut_off(project, strong_server, c
         "tasks.limit=40",
     )
     output = project("collect", *settings, ok=not stops)
-    assert ("Raise strong.max_tokens" in output) == stops == (len(strong_server.requests) <= 11)
+    assert ("Raise strong.max_tokens" in output) == stops == (len(strong_server.requests) <= 9)
     project("collect", *settings)
     assert len(strong_server.requests) == 40
+
+
+def test_a_reasoning_model_is_tried_one_long_reply_at_a_time(project, strong_server):
+    def never_done(body):
+        status, completion, headers = strong_server.complete(body)
+        choices = [choice | {"finish_reason": "length"} for choice in completion["choices"]]
+        usage = {"prompt_tokens": 50, "completion_tokens": len(choices) * body["max_tokens"]}
+        return status, completion | {"choices": choices, "usage": usage}, headers
+
+    strong_server.fault = never_done
+    settings = (
+        "strong.max_tokens=",
+        "strong.extra_body.reasoning_effort=high",
+        "strong.samples=10",
+    )
+    assert "cut off" in project("collect", *settings, "collect.concurrency=32", ok=False)
+    assert (
+        project.query("SELECT total(completion_tokens) FROM requests WHERE side = 'strong'")[0][0]
+        < 100_000
+    )
+
+
+def test_a_label_has_room_for_the_thinking_that_its_agent_asked_for():
+    job = read_job("bfcl", {"strong.api": "messages", "strong.max_tokens": 500})
+    body = {"messages": quiz.question(1), "max_tokens": 32_000, "thinking": {"budget_tokens": 9000}}
+    prompt = for_label(ClientRequest("messages", body).prompt, "strong", job)
+    sent = RequestWriter(job.strong, "strong").write(prompt)
+    assert (sent["max_tokens"], sent["thinking"]) == (9500, body["thinking"])
+
+
+def test_a_field_that_only_spells_a_default_out_buys_nothing_again(
+    project, strong_server, tmp_path
+):
+    tasks = tmp_path / "tasks.jsonl"
+    for more in {}, {"tool_choice": "auto", "parallel_tool_calls": True}:
+        rows = [{"messages": quiz.question(n), "tools": quiz.TOOLS} | more for n in range(4)]
+        tasks.write_text("\n".join(map(json.dumps, rows)))
+        project("collect", "tasks.env=", f"tasks.path={tasks}")
+    assert len(strong_server.requests) == 4

@@ -4,7 +4,7 @@ import json
 
 import pytest
 import quiz
-from fake_server import serving
+from fake_server import error, serving
 
 
 def says(easy, other):
@@ -96,3 +96,16 @@ def test_the_strong_model_judges_unless_another_is_named(claims, project, strong
     claims("run", "equivalence=judge", "tasks.limit=8")
     assert (project.report["labels"]["mean_d"], project.report["judge"]["name"]) == (0.5, "large")
     assert "Set that too" in claims("run", "judge.model=large", ok=False)
+
+
+def test_states_that_ask_the_same_question_lose_no_answer_and_a_refusal_stops_nothing(
+    claims, project, judge, tmp_path
+):
+    rows = [{"id": n, "scenario": n, "messages": quiz.question(2)} for n in range(8)]
+    (tmp_path / "tasks.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    judge.delay, judge.fault = 0.1, lambda body: error(400, "Flagged by moderation.")
+    claims("run", *judge.settings)
+    assert project.report["uncompared"] == 1
+    judge.fault, refused = lambda body: None, len(judge.requests)
+    claims("run", *judge.settings)
+    assert project.report["judge"]["requests"] == len(judge.requests) - refused == 8

@@ -87,7 +87,7 @@ def test_the_router_reads_a_wrapped_step_alike_in_every_api(tmp_path):
 
     policy = EscalationPolicy.load(dial.write_router(tmp_path), strong=dict, features=features)
     for api, request in REQUESTS.items():
-        assert policy.wrap(lambda api=api, **fields: REPLIES[api])(**request) == request
+        assert policy.wrap(lambda *, api=api, **fields: REPLIES[api])(**request) == request
     assert seen[0] == seen[1] == seen[2]
 
 
@@ -105,3 +105,16 @@ def test_a_task_row_may_be_a_request_of_any_api(tmp_path):
     tasks = load_environment("jsonl", path=file)
     chat, *others = (neutral(tasks.start(task).prompt()) for task in tasks.tasks())
     assert others == [chat, chat]
+
+
+def test_an_argument_s_name_does_not_make_a_chat_history_another_api_s(tmp_path):
+    policy = EscalationPolicy.load(
+        dial.write_router(tmp_path), strong=lambda *_: "", features=dial.features
+    )
+    for step in (
+        lambda messages, tools, system="Be fair.": "",
+        lambda input, tools: "",
+        lambda history, tools, input=None: "",
+    ):
+        policy.wrap(step)(*REQUESTS["chat"].values())
+        assert policy.last_decision.score == pytest.approx(dial.HIGH)

@@ -7,9 +7,11 @@ import numpy as np
 from escalate import DisagreementRouter, ProbabilityProbe
 from escalate._chat.messages import text_of
 from escalate._features.backend import FeatureSpec
+from escalate._models.settings import SAMPLING, UNNAMED
 from escalate._router.file import ROUTER_FILE, RouterHeader, router_bytes
 from escalate._router.router import Router
 
+UNKNOWN = {"model": UNNAMED, "left_open": SAMPLING}
 LOW, HIGH = 0.1, 0.95
 
 
@@ -22,7 +24,7 @@ def features(messages, tools, reply):
     return [0.0], [math.log(score / (1 - score))]
 
 
-def write_router(folder, logprobs=False, weak=(), strong=None):
+def write_router(folder, logprobs=False, weak=(), strong=()):
     """Calibration's scores are uniform, so tau is 1 - budget."""
     inputs = ("reply", "logprobs") if logprobs else ()
     weights = np.eye(8 if logprobs else 1)[0]
@@ -32,7 +34,7 @@ def write_router(folder, logprobs=False, weak=(), strong=None):
         features={"model": "dial:features"},
         inputs=inputs,
         weak={"model": "small", "logprobs": logprobs, **dict(weak)},
-        strong=strong and {"model": "large", **strong},
+        strong={"model": "large", **dict(strong)} if strong else UNKNOWN,
         weak_names=[],
         budget=0.2,
         fitted_on="nothing",
