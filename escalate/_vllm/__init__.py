@@ -7,9 +7,6 @@ pools them when the middleware brings the ticket back.
 
 import json
 
-from escalate._base.errors import Unavailable
-
-SUPPORTED = "0.32"
 FIELD = "hidden_states"
 """Its name in a request, in a reply, and in the server's list of models."""
 
@@ -33,11 +30,3 @@ def server_flags(layer: int) -> list[str]:
         *("--worker-extension-cls", f"{__name__}.worker.Pooling"),
         *("--middleware", f"{__name__}.middleware.WithStates"),
     ]
-
-
-def require_supported(version: str) -> None:
-    if not version.startswith(f"{SUPPORTED}."):
-        raise Unavailable(
-            f"Escalate's plugin works with vLLM {SUPPORTED}, and this is vLLM {version}. "
-            f"Install 'vllm=={SUPPORTED}.*', or use a pooling server instead."
-        )

@@ -1,6 +1,6 @@
 """Sets aside a finished request's hidden states, before vLLM frees their blocks."""
 
-# ruff: noqa: E402 (another version is refused before its internals are imported)
+# ruff: noqa: E402 (vLLM's internals are checked before they are imported)
 import re
 import time
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ import torch
 import vllm
 
 from escalate._base.errors import BadInput
-from escalate._vllm import require_supported
+from escalate._vllm.interfaces import lacking, require_complete, require_supported
 
 require_supported(vllm.__version__)
 
@@ -53,9 +53,11 @@ class StatesConnector(base.KVConnectorBase_V1, base.SupportsHMA):  # type: ignor
     def __init__(self, vllm_config: Any, role: Any, kv_cache_config: Any) -> None:
         super().__init__(vllm_config, role, kv_cache_config)
         _require_usable(vllm_config)
-        specs = [group.kv_cache_spec for group in kv_cache_config.kv_cache_groups]
-        own = (n for n, spec in enumerate(specs) if isinstance(spec, HiddenStateCacheSpec))
-        self._group = next(own, 0)
+        specs = [_spec(group) for group in kv_cache_config.kv_cache_groups]
+        own = [n for n, spec in enumerate(specs) if isinstance(spec, HiddenStateCacheSpec)]
+        if not own and len(specs) > 1:
+            raise lacking("a cache group for the hidden states alone")
+        self._group = own[0] if own else 0
         self._block_size = specs[self._group].block_size
         self._ended: list[Ended] = []
         self._expiry: dict[str, float] = {}
@@ -94,7 +96,8 @@ class StatesConnector(base.KVConnectorBase_V1, base.SupportsHMA):  # type: ignor
             self._vllm_config, CacheOnlyAttentionLayer, list(kv_caches)
         )
         self._cache = kv_caches[name]
-        """By block, layer, place in the block and width."""
+        if self._cache.shape[1:-1] != (1, self._block_size):
+            raise lacking("hidden states cached by block, layer, place in the block and width")
 
     def get_finished(self, finished_req_ids: set[str]) -> tuple[set[str] | None, None]:
         if not self.has_connector_metadata() or get_tensor_model_parallel_rank():
@@ -135,6 +138,19 @@ class StatesConnector(base.KVConnectorBase_V1, base.SupportsHMA):  # type: ignor
     @classmethod
     def get_required_kvcache_layout(cls, vllm_config: Any) -> str:
         return "LBNHC"
+
+
+require_complete(StatesConnector)
+
+
+def _spec(group: Any) -> Any:
+    """Of any one layer: the hidden states have a group to themselves, or there is only one."""
+    match group:
+        case object(kv_cache_specs=by_layer):
+            return next(iter(by_layer.values()))
+        case object(kv_cache_spec=shared):
+            return shared
+    raise lacking(f"{type(group).__name__}.kv_cache_specs")
 
 
 def _require_usable(config: Any) -> None:

@@ -4,15 +4,22 @@ That method is speculative only in name: its guess is the last token again. On a
 guess reads its temperature and `top_k` from memory that was never written, and doubles the work.
 """
 
+import sys
 from typing import Any
 
 from vllm.platforms import current_platform
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 from vllm.v1.core.sched.scheduler import Scheduler
 
+from escalate._vllm.interfaces import require
+
+_SCHEDULER = "vllm.v1.core.sched.scheduler:Scheduler"
+_OLD_RUNNER = "vllm.v1.worker.cpu_model_runner"
+
 
 class _WithoutGuesses(Scheduler):  # type: ignore[misc]
     def __init__(self, **arguments: Any) -> None:
+        require({_SCHEDULER: ("dynamic_sd_lookup", "update_draft_token_ids(draft_token_ids)")})
         super().__init__(**arguments)
         # With any such table, a wholly cached prompt is not padded with a guess either.
         self.dynamic_sd_lookup = [1] * (self.scheduler_config.max_num_seqs + 1)
@@ -30,9 +37,8 @@ def scheduler(**arguments: Any) -> Any:
 
 
 def sample_plainly() -> None:
-    """In a worker. The sampler that checks guesses fails on `top_k` even when it has none."""
-    if current_platform.is_cpu():
-        from vllm.v1.worker.cpu_model_runner import CPUModelRunner
-
-        usual = CPUModelRunner._sample
-        CPUModelRunner._sample = lambda runner, logits, guesses: usual(runner, logits, None)
+    """In a worker. vLLM's old CPU runner checks guesses even with none, and fails on `top_k`."""
+    if current_platform.is_cpu() and (old := sys.modules.get(_OLD_RUNNER)):
+        require({f"{_OLD_RUNNER}:CPUModelRunner": ("_sample(logits, spec_decode_metadata)",)})
+        usual = old.CPUModelRunner._sample
+        old.CPUModelRunner._sample = lambda runner, logits, guesses: usual(runner, logits, None)
