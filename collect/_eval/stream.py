@@ -5,11 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from random import Random
 
-from escalate._base.arrays import Floats
 from escalate._policy.budget import WINDOW, Pacer
 from escalate._policy.decision import Decision
-from escalate._router.method import calibrate_budget
-from escalate._router.probes import NEVER
+from escalate._router.probes import first_tau
 from escalate.collect._eval.held_out import Fold
 
 
@@ -32,7 +30,3 @@ def serve_fold(
         own = scores[:, sample].tolist()
         for places in order:
             yield from ((place, sample, pacer.decide(own[place])) for place in places)
-
-
-def first_tau(validation: Floats, budget: float) -> float:
-    return calibrate_budget(validation, budget) if budget else NEVER

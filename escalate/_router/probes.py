@@ -13,6 +13,11 @@ NEVER = 1.0
 """No score exceeds this threshold."""
 
 
+def first_tau(validation_scores: Floats, budget: float) -> float:
+    """Where a policy's tau starts. A budget of 0 must hold on unseen scores too."""
+    return calibrate_budget(validation_scores, budget) if budget else NEVER
+
+
 @dataclass(frozen=True, eq=False)
 class DisagreementRouter:
     """f_d reads h(p, y) and f_g reads h(p).
@@ -47,4 +52,4 @@ class DisagreementRouter:
             return float(np.interp(budget, self.thresholds[:, 0], self.thresholds[:, 1]))
         if self.validation_scores is None:
             raise ValueError("This router has no validation scores to calibrate on.")
-        return calibrate_budget(self.validation_scores, budget)
+        return first_tau(self.validation_scores, budget)
