@@ -35,8 +35,11 @@ def test_the_report_finds_where_escalation_helps(project):
     assert point(report, "random", 0.2)["success"] == pytest.approx(0.55)
     found = point(report, "corrected", 0.2)
     assert found["realized"] == pytest.approx(0.2, abs=0.04)
-    assert found["low"] < found["success"] == pytest.approx(0.5 + found["realized"])
-    assert found["over_random"]["value"] == pytest.approx(0.75 * found["realized"])
+    # A fold with too few tasks that gain spends the rest of its budget on others.
+    assert 0.85 * found["realized"] < found["success"] - 0.5 <= found["realized"]
+    assert found["low"] < found["success"]
+    by_chance = 0.5 + 0.25 * found["realized"]
+    assert found["over_random"]["value"] == pytest.approx(found["success"] - by_chance)
     assert found["over_raw"]["value"] == pytest.approx(found["realized"] / 2, abs=0.05)
 
 
