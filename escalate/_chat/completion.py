@@ -77,6 +77,9 @@ def read_completion(api: ApiName, body: Body, prompt: Prompt, limit: int | None)
             good = [choice for place, choice in enumerate(choices) if place not in failed]
             body = body | {"choices": good, "hidden_states": None}
     completion = _completion(APIS[api].read_reply(body), prompt, limit, len(failed))
+    if api == "responses" and completion.usage.reply == limit:
+        # Ollama and llama.cpp call such a reply `completed`.
+        return replace(completion, replies=[replace(completion.replies[0], cut_off=True)])
     return replace(completion, skipped=tuple(failed))
 
 

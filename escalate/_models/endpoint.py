@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Iterable
 from dataclasses import replace
 
 from escalate._base.errors import RequestFailed
@@ -10,6 +11,7 @@ from escalate._chat.apis.shapes import APIS
 from escalate._chat.completion import Completion, read_completion
 from escalate._chat.messages import Body, Prompt, Role
 from escalate._chat.options import limit_in
+from escalate._models.faults import Fault
 from escalate._models.request import RequestWriter
 from escalate._models.server import Pause, Refused, Server
 from escalate._models.settings import ModelSettings
@@ -46,20 +48,24 @@ class EndpointModel:
             prompt = prompt.asking(temperature=0)
         if (prompt.options or {}).get("temperature", self._settings.temperature) == 0:
             n = 1
+        doubted: dict[str, Fault] = {}
         while True:
             n = min(n, self._most_n or n)
-            request = self._written(prompt.asking(n=n) if n > 1 else prompt)
+            request = self._written(prompt.asking(n=n) if n > 1 else prompt, doubted)
             try:
-                return self._asked_for(request, prompt)
+                completion = self._asked_for(request, prompt)
             except Refused as refused:
                 if "n" in request and _ABOUT_N.search(refused.fault.reason):
                     self._most_n = _most_n_in(refused.fault.reason, n)
-                elif not self._writer.learn(refused.fault, request, prompt):
+                elif not self._writer.doubt(refused.fault, request, prompt, doubted):
                     raise
+            else:
+                self._writer.learn(doubted)
+                return completion
 
-    def _written(self, prompt: Prompt) -> Body:
+    def _written(self, prompt: Prompt, doubted: Iterable[str]) -> Body:
         try:
-            return self._writer.write(prompt)
+            return self._writer.write(prompt, doubted=doubted)
         except BadRequest as error:
             raise RequestFailed(str(error)) from None
 

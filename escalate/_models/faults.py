@@ -1,17 +1,23 @@
 """The ways in which one request to a server fails."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from escalate._base.errors import RequestFailed
 
-_MODERATION = r"moderat|flagged|content.?(policy|filter|management)|usage polic|safety|guardrail"
-_NO_CREDIT = r"insufficient_quota|credit balance is too low"
+_MODERATION = (
+    r"moderat|flagged|content.?(policy|filter|management)|usage (polic|guideline)|guardrail"
+    r"|safety(?!_identifier)"
+)
+_NO_CREDIT = r"insufficient.(quota|balance)|exceeded_current_quota|credit balance is too low"
+_BAD_KEY = r"incorrect api key|valid api key|api key (not valid|expired)"
+"""Gemini and xAI say so in a 400."""
 _BEYOND_THE_MODEL = (
     r"context.?(length|window|size)|too (long|large)|input_tokens|maximum.{0,40}tokens"
     r"|token.{0,40}(limit|exceed)|unsupported|not (be )?support|n't support|only support"
-    r"|not a multimodal|at most 0|requires --|untranslatable"
+    r"|not a multimodal|at most 0|requires --|untranslatable|tool_use_failed"
+    r"|is deprecated|only \S+ is allowed|extra inputs are not|cannot find field"
 )
 
 
@@ -28,6 +34,8 @@ class Fault(RequestFailed):
     retry_after: float = 0
     sequel: str = ""
     """What became of the request afterwards."""
+    body: object = field(default=None, repr=False)
+    """A refusal as it came, unless it repeats the key."""
 
     def __str__(self) -> str:
         what = {
@@ -43,8 +51,9 @@ class Fault(RequestFailed):
 
     @property
     def is_the_request_s(self) -> bool:
-        is_flagged = self.status == 403 and self._says(_MODERATION)
-        return is_flagged or (self.status in (400, 413, 422) and not self._says(_NO_CREDIT))
+        if self.status in (400, 413, 422):
+            return not self._says(f"{_NO_CREDIT}|{_BAD_KEY}")
+        return self.status == 403 and self._says(_MODERATION)
 
     @property
     def is_beyond_the_model(self) -> bool:
@@ -55,8 +64,12 @@ class Fault(RequestFailed):
     @property
     def is_the_account_s(self) -> bool:
         """No other request would fare better."""
-        is_shut_out = self.status in (401, 402, 403, 404) and not self.is_the_request_s
-        return is_shut_out or self._says(_NO_CREDIT)
+        return self.is_the_key_s or self.status in (402, 404) or self._says(_NO_CREDIT)
+
+    @property
+    def is_the_key_s(self) -> bool:
+        is_shut_out = self.status in (401, 403) and not self.is_the_request_s
+        return is_shut_out or (self.status == 400 and self._says(_BAD_KEY))
 
     @property
     def is_passing(self) -> bool:

@@ -61,6 +61,8 @@ class Connection:
             {"content-type": JSON} | APIS[api].key_headers(key.value) | openai_headers(url)
         )
         self._options: dict[str, Any] = {
+            # On the way to another host, aiohttp drops `authorization` and no other header.
+            "allow_redirects": "x-api-key" not in self._headers,
             "proxy": _proxy_for(url),
             # What the vendors' own SDKs trust: the system's store, or SSL_CERT_FILE.
             "ssl": urlsplit(url).scheme != "https" or httpx2.create_ssl_context(),
@@ -69,7 +71,9 @@ class Connection:
     async def listing(self) -> dict[str, Body]:
         """Each model's card, by name. A free request, and so the check that a server is up."""
         async with self._request("GET", "models", None, self._listing_timeout, {}) as response:
-            return {card["id"]: card for card in json.loads(await response.read())["data"]}
+            listed = json.loads(await response.read())
+            cards = listed if isinstance(listed, list) else listed["data"] or []
+            return {card["id"]: card for card in cards}
 
     async def post(
         self, path: str, content: bytes, read: Callable[[Response], T], headers: Headers
@@ -107,7 +111,9 @@ class Connection:
         fault = Fault(
             self.role, "refused", self.key.hidden_in(message), status, code, param, retry_after
         )
-        if status in (401, 403) and fault.is_the_account_s:
+        if not self.key.is_in(body):
+            fault.body = body
+        if fault.is_the_key_s:
             fault.reason = f"{fault.reason} Put a valid key in {self.key.variable}".lstrip()
         return fault
 

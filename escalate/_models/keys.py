@@ -13,6 +13,7 @@ _VENDORS = {
     "generativelanguage.googleapis.com": "GEMINI_API_KEY",
     "api.deepseek.com": "DEEPSEEK_API_KEY",
     "api.moonshot.ai": "MOONSHOT_API_KEY",
+    "api.moonshot.cn": "MOONSHOT_API_KEY",
     "api.mistral.ai": "MISTRAL_API_KEY",
     "api.groq.com": "GROQ_API_KEY",
     "api.x.ai": "XAI_API_KEY",
@@ -37,6 +38,9 @@ class Key:
                 f"The variable that {role}.api_key_env names is not set. Export the key."
             )
         return cls(variable, value)
+
+    def is_in(self, complaint: object) -> bool:
+        return bool(self.value) and self.value in str(complaint)
 
     def hidden_in(self, complaint: str) -> str:
         """A server's complaint as one short line. Some repeat the key that they were sent."""

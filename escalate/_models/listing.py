@@ -8,14 +8,16 @@ from escalate._chat.messages import Body
 from escalate._models.faults import Fault
 from escalate._models.names import is_among
 
-_OWN_LISTS = (".anthropic.com", ".azure.com")
-"""Hosts whose lists may take another key, and name no alias or deployment."""
+_AZURE = ".azure.com"
 
 
-def is_unlisted(fault: Fault, url: str) -> bool:
+def is_unlisted(fault: Fault, url: str, model: str) -> bool:
     """Whether the server is there, and only has no list to give."""
-    has_own_ways = (urlsplit(url).hostname or "").endswith(_OWN_LISTS)
-    return fault.status in (400, 404, 405, 501) or (has_own_ways and fault.status in (401, 403))
+    if not fault.is_the_key_s:
+        return fault.status in (400, 404, 405, 501)
+    # A key that is good for replies may not be for the list.
+    is_anthropic = _host(url).endswith(".anthropic.com") or model.startswith("claude")
+    return is_anthropic or _host(url).endswith(_AZURE) or "api.model.read" in fault.reason
 
 
 def card_in(listing: dict[str, Body], model: str, role: str, url: str) -> Body:
@@ -23,10 +25,15 @@ def card_in(listing: dict[str, Body], model: str, role: str, url: str) -> Body:
     if card := listing.get(model) or listing.get(f"models/{model}"):
         return card
     owner = next((card.get("owned_by") for card in listing.values()), None)
-    if listing and not any(is_among(name, [model]) for name in listing):
+    # Azure lists what could be deployed, and a request names a deployment.
+    if listing and not (_host(url).endswith(_AZURE) or any(is_among(n, [model]) for n in listing)):
         miss = f"The {role} server at {url} has no model {model!r} in its list."
         advice = f"{suggestion(model, listing)} Set it as {role}.model."
         if owner == "vllm":
             raise BadInput(f"{miss} {advice}")
         log.warning("%s It is asked for all the same. %s", miss, advice)
     return {"id": model, "owned_by": owner}
+
+
+def _host(url: str) -> str:
+    return urlsplit(url).hostname or ""

@@ -4,6 +4,7 @@ A field's value is the agent's if it gave one, and otherwise the job's. `omit` o
 """
 
 import re
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from escalate._base.console import log
@@ -31,7 +32,12 @@ _SELF_HOSTED = {
     *("return_token_ids", "hidden_states", "prompt_logprobs", "cache_salt", "cache_prompt"),
 }
 """Fields for the weak model's own server, which a hosted API would refuse."""
-_DISPENSABLE = ("seed", "top_p", "temperature")
+_SAMPLING = ("top_p", "temperature")
+_HINTS = ("seed", "stream_options", "prompt_cache_key", "verbosity")
+_CHAT_LIMITS = ("max_tokens", "max_completion_tokens")
+_UNKNOWN_FIELD = re.compile(r"unsupported|not (support|permit)|unknown|unrecogni|instead", re.I)
+_OUT_OF_RANGE = re.compile(r"m(in|ax)imum|range|between|(less|greater) than", re.I)
+"""Such a refusal is of one value, and says nothing of the next."""
 _TOOL_FIELDS = ("tool_choice", "parallel_tool_calls")
 
 
@@ -48,41 +54,61 @@ class RequestWriter:
     def party(self) -> Party:
         return Party(self._side, self.settings.api, self.settings.model, self.settings.url or "")
 
-    def write(self, prompt: Prompt, stream: bool = False) -> Body:
+    def write(self, prompt: Prompt, stream: bool = False, doubted: Iterable[str] = ()) -> Body:
         """Raises `BadRequest` for what this model's API cannot carry."""
-        settings, unwanted = self.settings, [*self.settings.omit, *self._refused]
+        settings = self.settings
+        unwanted = {*settings.omit, *self._refused, *doubted}
+        unwanted |= settings.habits.unsent & {"stream_options"}
         if shows_signatures(prompt, settings):
             options = without(prompt.options or {}, _TOOL_FIELDS)
             prompt = replace(with_signatures(prompt), options=options)
         client = ClientRequest.of(prompt)
         fields = self._fields(client.carried(prompt.options or {}, settings.api))
+        fields = self._with_limit_renamed(without(fields, settings.omit), unwanted)
         body = client.for_side(self.party, without(fields, unwanted), stream)
         return without(body, [*unwanted, *["tools"] * (not body.get("tools"))])
 
-    def learn(self, fault: Fault, sent: Body, prompt: Prompt) -> bool:
-        """Whether it was refused for a field that it can do without, and is worth sending again."""
+    def doubt(self, fault: Fault, sent: Body, prompt: Prompt, doubted: dict[str, Fault]) -> bool:
+        """Whether the refusal names a field that can be spared. It is then added to `doubted`."""
         if fault.status not in (400, 422):
             return False
-        words = f"{fault.param} {fault.reason}"
-        if "max_tokens" in sent and "max_completion_tokens" in words and fault.is_beyond_the_model:
-            self._refused.add("max_tokens")
-            return self.settings.api == "chat"
         # An agent's own mistake is the agent's to hear of, and the weak model is asked first.
-        asked = (prompt.options or {}).keys() - {"seed"} if self._side == "weak" else ()
-        for name in _DISPENSABLE:
-            is_needed = name in asked or self.settings.insists_on(name)
-            if name in sent and re.search(rf"\b{name}\b", words) and not is_needed:
-                if name not in self._refused:
-                    log.warning("%s So it is no longer sent %s.", fault, name)
+        asked = prompt.options or {} if self._side == "weak" else {}
+        spare = [n for n in _SAMPLING if n not in asked and not self.settings.insists_on(n)]
+        spare += [name for name in _HINTS if name not in self.settings.extra_body]
+        words = f"{fault.param} {fault.reason}"
+        # A limit may change its name once, and is never done without.
+        is_renamed = ({*self._refused, *doubted} - sent.keys()).intersection(_CHAT_LIMITS)
+        if self.settings.api == "chat" and not is_renamed and _UNKNOWN_FIELD.search(words):
+            spare += _CHAT_LIMITS
+        named = [name for name in spare if name in sent and re.search(rf"\b{name}\b", words)]
+        doubted.update(dict.fromkeys(named[:1], fault))
+        return bool(named)
+
+    def learn(self, doubted: Mapping[str, Fault]) -> None:
+        """Once it has answered without them. A refusal alone may only be quoting the request."""
+        for name, fault in doubted.items():
+            if name not in self._refused and not _OUT_OF_RANGE.search(fault.reason):
                 self._refused.add(name)
-                return True
-        return False
+                log.warning("%s So it is no longer sent %s.", fault, name)
+
+    def _with_limit_renamed(self, fields: Body, unwanted: set[str]) -> Body:
+        is_ollama = self.card.get("owned_by") == "library"  # It ignores the newer name.
+        name = "max_tokens" if is_ollama else self.settings.habits.limit_name
+        if unwanted.intersection(_CHAT_LIMITS):
+            name = next((n for n in _CHAT_LIMITS if n not in unwanted), None)
+        limit = fields.get("max_completion_tokens", fields.get("max_tokens"))
+        if self.settings.api != "chat" or not name or limit is None:
+            return fields
+        return without(fields, _CHAT_LIMITS) | {name: limit}
 
     def _fields(self, asked: Body) -> Body:
         settings = self.settings
         own = job_fields(settings)
         if "temperature" in own and settings.api == "chat":
             own = _NEUTRAL.get(str(self.card.get("owned_by")), {}) | own
+        if "max_output_tokens" in own:
+            own.pop("max_tokens", None)
         if limit := limit_in(asked):
             # It takes the place of the job's, under the name that this server is known to take.
             name = next(n for fields in (settings.extra_body, asked) for n in LIMITS if n in fields)
@@ -91,9 +117,6 @@ class RequestWriter:
             if isinstance(own[name], dict) and isinstance(asked[name], dict):
                 asked[name] = own[name] | asked[name]
         fields = own | asked
-        is_renamed = settings.habits.limit_name != "max_tokens" or "max_tokens" in self._refused
-        if is_renamed and settings.api == "chat" and "max_tokens" in fields:
-            fields.setdefault("max_completion_tokens", fields.pop("max_tokens"))
         if settings.logprobs:
             top = max(TOP_LOGPROBS, fields.get("top_logprobs", 0))
             fields |= {"logprobs": True, "top_logprobs": top}

@@ -57,18 +57,18 @@ class Server:
             url: Connection(url, role, api, key, timeout, connecting) for url in urls
         }
 
-    def listing(self) -> dict[str, Body]:
+    def listing(self, model: str = "") -> dict[str, Body]:
         """Each model's card, by name. Empty if the server keeps no list."""
         try:
             return _retrying(min(self._attempts, 3), self._pause)(self._common_listing)
         except Fault as fault:
-            if is_unlisted(fault, self.url):
+            if is_unlisted(fault, self.url, model):
                 return {}
             raise unavailable(fault, self._connections[self.url]) from None
 
     def card(self, model: str) -> Body:
         """What the server says of `model`."""
-        return card_in(self.listing(), model, self.role, self.url)
+        return card_in(self.listing(model), model, self.role, self.url)
 
     def post(
         self, path: str, body: Body, read: Callable[[Response], T], headers: Headers | None = None
@@ -83,7 +83,8 @@ class Server:
             if not fault.is_passing:
                 raise Refused(fault) from None
             if fault.is_the_network_s:
-                self.listing()  # Raises if the fault is the server's and not this request's.
+                # Raises if the fault is the server's and not this request's.
+                self.listing(body.get("model", ""))
             raise GaveUp(f"{fault} So it went on every attempt.") from None
 
     def _send(
@@ -138,7 +139,7 @@ class Server:
 def unavailable(fault: Fault, connection: Connection) -> Unavailable:
     role = connection.role
     match fault.status:
-        case 401 | 403:
+        case _ if fault.is_the_key_s:
             advice = "Then run this again."
         case 404:
             advice = f"Check {role}.model, and that {role}.url ends in /v1."

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from escalate._chat.apis.client import ClientRequest
 from escalate._chat.apis.shapes import APIS
-from escalate._chat.apis.signed import Party
 from escalate._chat.encoding import EVENTS, encoded
 from escalate._chat.messages import Body, Tool
+from escalate._models.request import RequestWriter
 from escalate._models.signatures import with_tool_calls
 from escalate._serving.wire import Answer
 from escalate._vllm import FIELD
@@ -19,15 +19,12 @@ _FOR_THE_ROUTER = {
 """What each of these request fields adds to a reply."""
 
 
-def whole_answer(client: ClientRequest, party: Party, reply: Body, sent: Body) -> Answer:
+def whole_answer(client: ClientRequest, writer: RequestWriter, reply: Body, sent: Body) -> Answer:
     """The reply that `sent` got, in the API and the form that the client asked in."""
-    reply = as_asked(reply, sent, client)
-    if (
-        client.chat.get("tools")
-        and "tools" not in sent
-        and client.chat.get("tool_choice") != "none"
-    ):
-        reply = _with_calls(APIS[party.api].read_reply(reply), client.chat["tools"])
+    reply, party, tools = as_asked(reply, sent, client), writer.party, client.chat.get("tools")
+    is_text_only = writer.settings.tool_format == "signatures" or "tools" in writer.settings.omit
+    if tools and is_text_only and client.chat.get("tool_choice") != "none":
+        reply = _with_calls(APIS[party.api].read_reply(reply), tools)
         party = replace(party, api="chat")
     if not client.is_streamed:
         return Answer(200, encoded(client.reply_from(party, reply)))

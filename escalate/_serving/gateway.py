@@ -91,11 +91,10 @@ class _ServedStep:
         return self._read(upstream, await upstream.post(sent, self._client), sent)
 
     def _read(self, upstream: Upstream, reply: Body, sent: Body) -> tuple[Answer, Completion]:
-        party = upstream.writer.party
         with upstream.connection.reading():
-            completion = read_completion(party.api, reply, self.prompt, limit_in(sent))
+            completion = read_completion(upstream.settings.api, reply, self.prompt, limit_in(sent))
             self._gateway.on_usage(upstream.side, completion.usage)
-            return whole_answer(self._client, party, reply, sent), completion
+            return whole_answer(self._client, upstream.writer, reply, sent), completion
 
     async def _answer_from(self, strong: Upstream, sent: Body) -> Answer:
         if not sent.get("stream"):
@@ -120,11 +119,11 @@ class _ServedStep:
     async def _relayed(
         self, relay: Relay, held: list[Body], events: AsyncGenerator[Body, None], sent: Body
     ) -> AsyncGenerator[bytes, None]:
-        client = self._client
+        client, connection = self._client, self._gateway.strong.connection
         try:
             async with aclosing(events):
                 yield as_lines(client, held)
-                with self._gateway.strong.connection.reading():
+                with connection.reading():
                     async for event in events:
                         yield as_lines(client, relay.feed(as_asked(event, sent, client)))
                         if event == DONE:
@@ -133,7 +132,8 @@ class _ServedStep:
         except Fault as fault:
             self._gateway.on_cut()
             refusal = Refusal.of(fault)
-            yield as_lines(client, [relay.error(refusal.status, refusal.code, str(refusal))])
+            own = None if connection.key.is_in(relay.own_error) else relay.own_error
+            yield as_lines(client, [own or relay.error(refusal.status, refusal.code, str(refusal))])
         finally:
             self._gateway.on_usage("strong", Usage.of(relay.reader.usage))
 

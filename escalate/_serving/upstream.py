@@ -58,7 +58,7 @@ class Upstream:
                 cards = await self.connection.listing()
         except Fault as fault:
             is_named = self.model or self._expected
-            if fault.kind == "unreachable" or not (is_named or is_unlisted(fault, self.url)):
+            if fault.kind == "unreachable" or not (is_named or is_unlisted(fault, self.url, "")):
                 raise
         self.model = self.model or self._name_among(cards)
         self.writer.card = card_in(cards, self.model, self.side, self.url)
@@ -69,12 +69,16 @@ class Upstream:
         try:
             if not self.writer.card:
                 await self.look_up()
+            doubted: dict[str, Fault] = {}
             while True:
                 try:
-                    return await send(request := self.writer.write(prompt, stream))
+                    answer = await send(request := self.writer.write(prompt, stream, doubted))
                 except Fault as fault:
-                    if not self.writer.learn(fault, request, prompt):
+                    if not self.writer.doubt(fault, request, prompt, doubted):
                         raise
+                else:
+                    self.writer.learn(doubted)
+                    return answer
         except BadRequest as error:
             raise Fault(self.side, "refused", str(error), 400, error.code, error.param) from None
         except BadInput as error:
@@ -104,4 +108,7 @@ class Upstream:
                 f"The {self.side} server at {self.url} lists {len(listed)} models. "
                 f"Name one with --{self.side}-model, or for a client, {self.side}_model."
             )
-        return min(names, key=len, default=None) or self._expected[0]
+        # Gemini lists its models under `models/`, and answers without it.
+        shortest = min(names, key=len, default=None) or self._expected[0]
+        bare = shortest.removeprefix("models/")
+        return bare if bare in self._expected else shortest

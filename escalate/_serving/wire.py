@@ -1,5 +1,6 @@
 """What a client sends and gets: requests, answers and errors."""
 
+import math
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field
 
@@ -11,6 +12,7 @@ from escalate._chat.apis.shapes import APIS
 from escalate._chat.apis.signed import ApiName
 from escalate._chat.encoding import JSON, encoded
 from escalate._models.faults import Fault
+from escalate._models.server import MAX_RETRY_AFTER
 
 
 @dataclass
@@ -29,6 +31,8 @@ class Refusal(Exception):
     def __init__(self, status: int, code: str, message: str, param: str | None = None) -> None:
         super().__init__(message)
         self.status, self.code, self.param = status, code, param
+        self._original: object = None
+        self._retry_after = 1
 
     @classmethod
     def of(cls, fault: Fault) -> "Refusal":
@@ -36,15 +40,23 @@ class Refusal(Exception):
         if fault.is_the_request_s:
             # Agents act on these words and codes, as when they shorten a history that is too long.
             code = fault.code or str(fault.status)
-            return cls(fault.status, code, fault.reason or "Bad request.", fault.param)
+            refusal = cls(fault.status, code, fault.reason or "Bad request.", fault.param)
+            refusal._original = fault.body
+            return refusal
         if fault.status == 429:
-            return cls(429, "upstream_throttled", str(fault))
+            refusal = cls(429, "upstream_throttled", str(fault))
+            refusal._retry_after = math.ceil(min(max(fault.retry_after, 1), MAX_RETRY_AFTER))
+            return refusal
         told = {"timeout": (504, "upstream_timeout"), "unreachable": (503, "upstream_down")}
         return cls(*told.get(fault.kind, (502, "upstream_failed")), str(fault))
 
     def answer(self, api: ApiName) -> Answer:
-        headers = {"retry-after": "1"} if self.status in (429, 503) else {}
+        headers = {"retry-after": str(self._retry_after)} if self.status in (429, 503) else {}
         body = APIS[api].error_body(self.status, self.code, str(self), self.param)
+        match self._original:
+            # A server's error in the client's own shape goes whole, with whatever else it holds.
+            case {"error": {"message": str()}, **rest} if rest.get("type") == body.get("type"):
+                body = self._original
         return Answer(self.status, encoded(body), headers)
 
 

@@ -138,11 +138,16 @@ class Relay:
         self.reader = APIS[side.api].reader()
         self.has_spoken = False
         """Until then, the events so far can be thrown away for another reply."""
+        self.own_error: Body | None = None
+        """The event with which the server gave up, if the client can read it as it is."""
         self._request, self._side = request, side
         self._writer = request.api.writer(request.body)
         self._events = self._seals = self._sealed_notes = 0
 
     def feed(self, event: Body) -> list[Body]:
+        if self._is_native and isinstance(event.get("error"), dict):
+            is_readable = self._side.api == "chat" or event.get("type") == "error"
+            self.own_error = event if is_readable else None
         chunks = self.reader.feed(event)
         with reading_reply():
             choices = [choice for chunk in chunks for choice in chunk["choices"]]

@@ -33,6 +33,11 @@ def untranslatable(param: str, what: str, advice: str = "Leave it out") -> BadRe
     return BadRequest(message, param, "untranslatable")
 
 
+def stateful(param: str, what: str, advice: str, code: str = "unsupported_state") -> BadRequest:
+    why = "Escalate cannot route a step by what a server has stored"
+    return BadRequest(f"`{what}` is not supported: {why}. {advice}.", param, code)
+
+
 def wrong(param: str, wanted: str) -> BadRequest:
     return BadRequest(f"`{param}` must be {wanted}.", param)
 
@@ -89,6 +94,9 @@ def read_error(body: object) -> tuple[str, str | None, str | None]:
     details = error if isinstance(error, dict) else {"message": error}
     code, param = details.get("code") or details.get("type"), details.get("param")
     message = str(details.get("message") or details.get("detail") or "")
+    match details:
+        case {"metadata": {"raw": str(raw)}}:  # OpenRouter's own words say only that it failed.
+            message = f"{message}: {raw}"
     return message, str(code) if code else None, str(param) if param else None
 
 

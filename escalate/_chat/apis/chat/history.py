@@ -15,7 +15,7 @@ _REASONING = (*_TEXTS, *_SIGNATURES, "reasoning_details", "thinking_blocks")
 
 _GEMINI = re.compile(r"^(google/|models/)?gemini|generativelanguage\.googleapis\.com")
 _UNSIGNED_CALL = {"google": {"thought_signature": "skip_thought_signature_validator"}}
-_DEEPSEEK_OR_KIMI = re.compile(r"^(deepseek|kimi)-|//api\.(deepseek|moonshot|kimi)\.")
+_DEEPSEEK_OR_KIMI = re.compile(r"^deepseek-(?!r1)|^kimi-|//api\.(deepseek|moonshot|kimi)\.")
 
 
 def history_for(request: Body, side: Party) -> Body:

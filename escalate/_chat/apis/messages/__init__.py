@@ -29,6 +29,8 @@ def _key_headers(key: str | None) -> dict[str, str]:
 def _error_body(status: int, code: str | None, message: str, param: str | None = None) -> Body:
     kind = _ERROR_TYPES.get(status, "invalid_request_error" if status < 500 else "api_error")
     extra = given(code=None if code == kind else code, param=param)
+    if code == reading.NO_THREADS:
+        extra["details"] = {"error_code": code}
     return {"type": "error", "error": {"type": kind, "message": message} | extra}
 
 

@@ -1,17 +1,21 @@
 """A Messages request, as Chat's."""
 
-from escalate._chat.apis.errors import check_kinds, reading, string, wrong
+from escalate._chat.apis.errors import check_kinds, reading, stateful, string, wrong
 from escalate._chat.apis.messages.replies import piece_of
 from escalate._chat.apis.middle import View, given, parts_of, picked, text_part
 from escalate._chat.apis.pieces import Piece
 from escalate._chat.messages import Body, Tool
 
 _TOOL_CHOICES = {"auto": "auto", "any": "required", "none": "none"}
+NO_THREADS = "thread_unsupported_request"
+"""At this code, the SDK's tool runner goes on without a thread."""
 
 
 def read_request(body: Body) -> View:
     check_kinds(body, messages=list, tools=list, stream=bool, max_tokens=int)
     check_kinds(body, tool_choice=dict, output_config=dict)
+    if body.get("thread"):
+        raise stateful("thread", "thread", "Send the whole conversation without it", NO_THREADS)
     if not body.get("messages"):
         raise wrong("messages", "a list of at least one message")
     view = View({"messages": []} | _options(body))

@@ -1,6 +1,6 @@
 """A Responses request, as Chat's."""
 
-from escalate._chat.apis.errors import BadRequest, are_objects, check_kinds, reading, string, wrong
+from escalate._chat.apis.errors import are_objects, check_kinds, reading, stateful, string, wrong
 from escalate._chat.apis.middle import SYSTEM, View, given, parts_of, picked, text_part, without
 from escalate._chat.apis.pieces import Piece
 from escalate._chat.apis.responses.replies import pieces_in, type_of
@@ -19,7 +19,7 @@ def read_request(body: Body) -> View:
     check_kinds(body, max_output_tokens=int, top_logprobs=int)
     for name, advice in _STATEFUL.items():
         if body.get(name):
-            raise _stateful(name, name, advice)
+            raise stateful(name, name, advice)
     view = View({"messages": []} | _options(body))
     if body.get("prompt"):
         view.lose("prompt", "A prompt that the vendor stores", "Send it as `instructions`")
@@ -59,11 +59,6 @@ def read_tool(tool: Tool) -> Tool | None:
     if told.get("format", {}).get("type") == "grammar":
         told["format"] = {"type": "grammar", "grammar": without(told["format"], ["type"])}
     return {"type": kind, kind: told | given(strict=tool.get("strict") or None)}
-
-
-def _stateful(param: str, what: str, advice: str) -> BadRequest:
-    why = "Escalate cannot route a step by what a server has stored"
-    return BadRequest(f"`{what}` is not supported: {why}. {advice}.", param, "unsupported_state")
 
 
 def _options(body: Body) -> Body:
@@ -111,7 +106,7 @@ def _tool_choice(view: View, choice: object) -> object:
 def _read_item(view: View, turn: list[Piece], item: Body, param: str) -> None:
     kind = type_of(item)
     if kind == "item_reference":
-        raise _stateful(param, kind, _WHOLE_HISTORY)
+        raise stateful(param, kind, _WHOLE_HISTORY)
     if kind == "message" and item["role"] != "assistant":
         if item["role"] not in ("user", *SYSTEM):
             raise wrong(f"{param}.role", "user, assistant, system or developer")
