@@ -51,8 +51,8 @@ class Proxy:
     def post(self, **options):
         return httpx2.post(f"{self.url}/chat/completions", timeout=60, **options)
 
-    def metric(self, name, **labels):
-        families = text_string_to_metric_families(self.get("/metrics").text)
+    def metric(self, name, headers=None, **labels):
+        families = text_string_to_metric_families(self.get("/metrics", headers=headers).text)
         samples = [s for f in families for s in f.samples if s.name == f"escalate_{name}"]
         return sum(s.value for s in samples if labels.items() <= s.labels.items())
 

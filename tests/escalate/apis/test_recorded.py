@@ -212,7 +212,8 @@ def test_errors_are_read_whether_whole_or_in_a_stream(exchanges):
     refused = [row.response for row in exchanges if row.status != 200]
     for body in (json.loads(one) if isinstance(one, str) else one for one in refused):
         message, code, _ = read_error(body)
-        assert message == body["error"]["message"] and code
+        assert message.startswith(body["error"]["message"]) and code
+        assert message.endswith(body["error"].get("metadata", {}).get("raw", ""))
     broken = [r for r in exchanges if isinstance(r.response, str) and 'data: {"error' in r.response]
     assert refused and broken
     for row in broken:

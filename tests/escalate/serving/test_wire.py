@@ -1,0 +1,240 @@
+"""The three APIs through the proxy's sockets: recorded exchanges, headers, errors and usage."""
+
+import json
+from collections import Counter
+from contextlib import contextmanager, suppress
+from itertools import product
+
+import anthropic
+import dial
+import httpx2
+import openai
+import pytest
+from api_server import PATHS, ApiServer, events_in, running
+from dial import HIGH, LOW, say
+from files import read_jsonl_gz
+from local_proxy import between, local_proxy
+from strict_vendors import THINKING_TOKENS, VENDORS, strict
+
+import escalate
+from escalate._chat.apis.client import ClientRequest
+from escalate._chat.apis.signed import Party
+from escalate._chat.history import neutral_history
+
+SPEAKERS = {
+    "chat": VENDORS["xAI"],
+    "responses": VENDORS["OpenAI"],
+    "messages": VENDORS["Anthropic"],
+}
+KEY = "the-proxy-s-key"
+BEARER = {"authorization": f"Bearer {KEY}"}
+
+
+@pytest.fixture(scope="module")
+def router(tmp_path_factory):
+    """As collect mode leaves one: the agent's sampling is the agent's own."""
+    weak = {"left_open": ["temperature", "top_p", "max_tokens"]}
+    return dial.write_router(tmp_path_factory.mktemp("dial"), weak=weak)
+
+
+@pytest.fixture(scope="module")
+def exchanges(test_data):
+    return read_jsonl_gz(test_data / "wire/exchanges.jsonl.gz")
+
+
+@pytest.fixture(scope="module")
+def post():
+    with httpx2.Client(timeout=60) as client:
+        yield lambda proxy, api, body, headers=BEARER: client.post(
+            f"{proxy.url}/{PATHS[api]}", json=body, headers=headers
+        )
+
+
+@contextmanager
+def replaying(router, api, side):
+    with running(ApiServer(api)) as weak, running(ApiServer(api)) as strong:
+        settings = between(weak, strong, strong_model="large", budget=int(side == "strong"))
+        with local_proxy(router, **settings | {"features": lambda *_: ([0.0], [0.0])}) as proxy:
+            yield proxy, weak, strong
+
+
+def recorded(exchanges, api):
+    """Each row with its outcome, and a plain reply of that API."""
+    rows = [row for row in exchanges if row["api"] == api]
+    for row in rows:
+        with suppress(TypeError, ValueError):
+            row["response"] = json.loads(row["response"])
+    plain = next(r["response"] for r in rows if r["status"] == 200 and "usage" in [*r["response"]])
+    return [(row, kind_of(row)) for row in rows], plain
+
+
+def kind_of(row):
+    request, response = row["request"], row["response"]
+    if any(map(request.get, ["previous_response_id", "conversation", "background"])):
+        return "stateful"
+    if row["status"] != 200:
+        return "error"
+    if isinstance(response, str):
+        return "stream" if "data:" in response else "garbled"
+    return "whole" if response.keys() & {"choices", "output", "content"} else "garbled"
+
+
+def fields_of(request, *but):
+    aside = ("model", "stream", "stream_options", *but)
+    return {name: value for name, value in request.items() if name not in aside and value != []}
+
+
+@pytest.mark.parametrize("api", PATHS)
+def test_every_recorded_exchange_passes_through_the_strong_side(router, exchanges, post, api):
+    rows, plain = recorded(exchanges, api)
+    with replaying(router, api, "strong") as (proxy, weak, strong):
+        weak.answer = lambda *_: (200, plain)
+        for row, kind in rows:
+            strong.requests, asked = [], row["request"]
+            strong.answer = lambda *_, row=row: (row["status"], row["response"])
+            got = post(proxy, api, asked)
+            if kind == "stateful":
+                assert got.json()["error"]["code"] == "unsupported_state" and not strong.requests
+                continue
+            sent, *again = strong.requests
+            assert kind == "error" or not again
+            if api == "chat":  # A turn without reasoning has its calls numbered.
+                forms = zip(asked["messages"], neutral_history(asked["messages"]), strict=True)
+                assert all(turn in two for turn, two in zip(sent["messages"], forms, strict=True))
+                sent["messages"] = asked["messages"]
+            assert fields_of(sent) == fields_of(asked)
+            reason = "escalated" if kind in ("whole", "stream") else "strong_failed"
+            assert got.headers["x-escalate-reason"] == reason
+            if kind == "whole":
+                assert got.json() == row["response"]
+            elif kind == "stream":
+                events = events_in(row["response"])
+                has_usage_unasked = "stream_options" not in asked
+                wanted = [e for e in events if not (has_usage_unasked and e.get("choices") == [])]
+                assert events_in(got.text) == wanted
+    kinds = Counter(kind for _, kind in rows)
+    assert kinds["whole"] > 120 and kinds["stream"] > 5 and kinds["error"]
+
+
+@pytest.mark.parametrize("api", PATHS)
+def test_every_recorded_exchange_passes_through_the_weak_side(router, exchanges, post, api):
+    rows, plain = recorded(exchanges, api)
+    with replaying(router, api, "weak") as (proxy, weak, strong):
+        for row, kind in (pair for pair in rows if pair[1] != "stateful"):
+            # The weak side is never asked for a stream.
+            reply = plain if kind == "stream" else row["response"]
+            weak.answer = strong.answer = lambda *_, told=(row["status"], reply): told
+            weak.requests, asked = [], row["request"]
+            got = post(proxy, api, asked)
+            [sent] = weak.requests
+            assert fields_of(sent, "messages", "input") == fields_of(asked, "messages", "input")
+            assert str(sent).count("cache_control") == str(asked).count("cache_control")
+            assert got.status_code == (502 if kind == "garbled" else row["status"])
+            if row["status"] == 429:
+                assert reply["error"]["metadata"]["raw"] in got.json()["error"]["message"]
+            elif kind == "error":
+                assert got.json() == reply
+            elif kind == "whole":
+                marked = ClientRequest(api, asked).reply_from(Party("weak", api), reply)
+                assert got.json() == marked and marked.keys() == reply.keys()
+            elif kind == "stream":
+                assert len(events_in(got.text)) > 2 and "stream" not in sent
+
+
+def hello(api, score, **fields):
+    if api == "responses":
+        return {"model": "any", "input": say(score)} | fields
+    return {"model": "any", "messages": say(score), "max_tokens": 4000} | fields
+
+
+@pytest.fixture(scope="module", params=PATHS)
+def deployment(request, router):
+    """Both servers speak one API, and each has a key of its own."""
+    vendor, script = SPEAKERS[request.param], lambda side, earlier: f"{side} says hello"
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        strict(vendor, "weak", "small", script) as weak,
+        strict(vendor, "strong", "large", script) as strong,
+    ):
+        for server in weak, strong:
+            server.key = f"{server.side}-key"
+            patch.setenv(f"ESCALATE_{server.side.upper()}_API_KEY", server.key)
+        with local_proxy(router, KEY, **between(weak, strong)) as proxy:
+            yield proxy, weak, strong
+
+
+def test_each_client_reaches_each_side_with_its_key_and_tokens_are_counted(deployment, post):
+    proxy, weak, strong = deployment
+
+    def counts():
+        labels = product(["weak", "strong"], ["prompt", "completion"])
+        return [proxy.metric("tokens_total", BEARER, side=s, kind=k) for s, k in labels]
+
+    before = counts()
+    for api, score, stream in product(PATHS, [LOW, HIGH], [False, True]):
+        headers = {"x-api-key": KEY} if api == "messages" else BEARER
+        got = post(proxy, api, hello(api, score, stream=stream), headers)
+        assert f"{'weak' if score == LOW else 'strong'} says hello" in got.text
+    each = [50, 10 + THINKING_TOKENS]
+    spent = [now - then for now, then in zip(counts(), before, strict=True)]
+    assert spent == [steps * tokens for steps in (12, 6) for tokens in each]
+    assert KEY not in str([dict(headers) for headers in weak.headers + strong.headers])
+
+
+def test_betas_go_only_from_a_messages_client_to_a_messages_server(deployment, post):
+    proxy, *servers = deployment
+    for api, stream in product(PATHS, [False, True]):
+        post(proxy, api, hello(api, HIGH, stream=stream), BEARER | {"anthropic-beta": "one,two"})
+        for server in servers:
+            wanted = "one,two" if api == server.api == "messages" else None
+            assert server.headers[-1]["anthropic-beta"] == wanted
+
+
+def test_errors_have_the_client_s_shape(deployment, post, monkeypatch):
+    proxy, weak, _ = deployment
+    theirs = {"error": {"message": "No such role.", "type": "invalid_request_error"}}
+    theirs |= {"type": "error"} if weak.api == "messages" else {}
+    monkeypatch.setattr(weak, "answer", lambda *_: (400, theirs))
+    for api in PATHS:
+        sent = [(hello(api, LOW), {}), ([], BEARER), (hello(api, LOW), BEARER)]
+        answers = [post(proxy, api, *one) for one in sent]
+        assert [answer.status_code for answer in answers] == [401, 400, 400]
+        assert {a.json().get("type") for a in answers} == {"error" if api == "messages" else None}
+        kinds = [answer.json()["error"]["type"] for answer in answers]
+        assert kinds == ["authentication_error", *["invalid_request_error"] * 2]
+        assert answers[-1].json()["error"]["message"] == "No such role."
+
+
+def test_an_error_that_repeats_the_key_is_not_passed_on_whole(deployment, post, monkeypatch):
+    proxy, weak, _ = deployment
+    theirs = {"error": {"message": "No.", "headers": weak.key}}
+    monkeypatch.setattr(weak, "answer", lambda *_: (400, theirs))
+    got = post(proxy, "chat", hello("chat", LOW))
+    assert got.status_code == 400 and weak.key not in got.text
+
+
+def test_a_tool_that_the_vendor_runs_goes_to_the_side_that_speaks_its_api(router):
+    search = {"type": "web_search_20250305", "name": "web_search"}
+    with (
+        strict(VENDORS["vLLM"], "weak", "small") as weak,
+        strict(VENDORS["Anthropic"], "strong", "large") as strong,
+        local_proxy(router, **between(weak, strong, burst=2)) as proxy,
+    ):
+        client = anthropic.Anthropic(base_url=proxy.url.removesuffix("/v1"), api_key="none")
+        assert client.messages.create(**hello("messages", LOW, tools=[search])).model == "large"
+        with pytest.raises(anthropic.BadRequestError, match="speak the same API"):
+            for _ in range(3):  # Until the cap has no room.
+                client.messages.create(**hello("messages", LOW, tools=[search]))
+    assert strong.requests[0]["tools"] == [search] and not weak.requests
+
+
+def test_the_drop_in_client_routes_responses(router, deployment):
+    client = escalate.OpenAI(router, **between(*deployment[1:]))
+    for side, score in ("weak", LOW), ("strong", HIGH):
+        reply = client.responses.create(**hello("responses", score))
+        with client.responses.stream(**hello("responses", score)) as stream:
+            streamed = stream.get_final_response()
+        assert reply.output_text == streamed.output_text == f"{side} says hello"
+        assert reply.usage.output_tokens == streamed.usage.output_tokens == 10 + THINKING_TOKENS
+    with pytest.raises(openai.BadRequestError, match="whole conversation"):
+        client.responses.create(**hello("responses", LOW, previous_response_id="resp_1"))

@@ -1,0 +1,36 @@
+"""The proxy on a real socket, in a thread of the test's own process."""
+
+import socket
+import threading
+from contextlib import contextmanager
+
+import dial
+import uvicorn
+from proxies import Proxy, wait_for
+
+from escalate._serving.opening import open_gateway
+from escalate._serving.proxy import app_for
+from escalate._serving.settings import Routing
+
+
+def between(weak, strong, **settings):
+    """Settings under which a step's score alone says which of two `ApiServer`s answers."""
+    usual = {"weak": weak.url, "weak_api": weak.api, "strong": strong.url, "strong_api": strong.api}
+    return usual | {"features": dial.features, "cap": False, "adapt": False} | settings
+
+
+@contextmanager
+def local_proxy(router, key="", **settings):
+    prices = {"weak": (0, 0), "strong": (0, 0)}
+    app = app_for(open_gateway(router, Routing.of(**settings)), key, 400, prices)
+    server = uvicorn.Server(uvicorn.Config(app, ws="none", log_config=None, access_log=False))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        try:
+            wait_for(lambda: server.started)
+            yield Proxy(None, listener.getsockname()[1], None)
+        finally:
+            server.should_exit = True
+            thread.join()
