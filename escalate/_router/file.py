@@ -41,12 +41,15 @@ class RouterHeader(Settings):
     strong: ServedSettings | None = None
     weak_names: list[str]
     """What the weak model called itself in its replies."""
-    neutral_history: bool = True
-    """Whether every history was made neutral for fitting."""
     budget: float = Field(ge=0, le=1)
     """The budget to use when none is given."""
     fitted_on: str
     """A digest of the labelled states and settings behind the probes."""
+
+    @property
+    def is_early(self) -> bool:
+        """Formats 1 and 2 score a wrapped step's messages as they are given, and nothing else."""
+        return self.strong is None
 
     @property
     def names(self) -> list[str]:
@@ -107,8 +110,7 @@ def _header(table: Body, version: int) -> RouterHeader:
             (table.get(side) or {}).pop(name, None)
     if version < 3:
         weak = ModelSettings.model_validate(table["weak"])
-        # These formats do not say what the job stated, and a default limit would cut replies off.
-        is_default = weak.max_tokens == ModelSettings.model_fields["max_tokens"].default
-        left_open = SAMPLING if not weak.is_sampled else ("max_tokens",) * is_default
-        table["weak"]["left_open"], table["neutral_history"] = left_open, False
+        table["weak"] = ServedSettings.of(weak, ["max_tokens"])
+        if not weak.is_sampled:
+            table["weak"] = table["weak"].model_copy(update={"left_open": SAMPLING})
     return RouterHeader.model_validate(table)
