@@ -104,6 +104,27 @@ def test_the_request_wins_but_for_omit_and_each_clash_is_told_once(
     assert "0.3 for the weak model (the request wins)" in caplog.text
 
 
+def test_a_self_hosted_strong_model_gets_the_fields_that_it_takes(client, hosted):
+    hosted.owned_by, hosted.fault = "vllm", refusing("chat_template_kwargs")
+    create = client({}, {"temperature": 0}).chat.completions.create
+    create(model="x", messages=dial.say(dial.HIGH), extra_body=THINKING | {"top_k": 3})
+    assert hosted.requests[0]["top_k"] == 3 and "chat_template_kwargs" not in hosted.requests[0]
+
+
+def test_labels_vary_though_the_router_serves_its_strong_model_greedily(
+    tmp_path, weak_server, strong_server
+):
+    dial.write_router(tmp_path, strong={"model": strong_server.model, "temperature": 0})
+    settings = {"features.model": "quiz:features"}
+    with Collector(
+        tmp_path / "new", share=1, max_strong_tokens=10**6, settings=settings
+    ) as collector:
+        urls = {"weak": weak_server.url, "strong": strong_server.url}
+        routed = OpenAI(tmp_path, **urls, features=lambda *_: ([0], [-9]), collect=collector)
+        routed.chat.completions.create(model="x", messages=quiz.question(1))
+    assert [body["temperature"] for body in strong_server.requests] == [0.7]
+
+
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("score", [dial.LOW, dial.HIGH])
 def test_a_model_that_is_shown_signatures_still_gives_its_agent_tool_calls(client, score, stream):

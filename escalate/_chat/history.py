@@ -51,12 +51,12 @@ class UnusedIds:
     """Agents tell calls apart by id, and two vendors may well both say `call_0`."""
 
     def __init__(self, history: list[Message]) -> None:
-        self._used = {str(call.get("id")) for message in history for call in _calls_in(message)}
+        self._used = {str(call.get("id")) for message in history for call in calls_in(message)}
         self._instead: defaultdict[str, str] = defaultdict(new_call_id)
 
     def give_to(self, reply: object) -> None:
         """Replace each id that the history already has. `reply` may be a part of a stream."""
-        for call in _calls_in(reply):
+        for call in calls_in(reply):
             if call.get("id") and str(call["id"]) in self._used:
                 call["id"] = self._instead[str(call["id"])]
 
@@ -65,7 +65,7 @@ def new_call_id() -> str:
     return f"call_{uuid.uuid4().hex[:24]}"
 
 
-def _calls_in(message: object) -> list[dict[str, Any]]:
+def calls_in(message: object) -> list[dict[str, Any]]:
     calls = message.get("tool_calls") if isinstance(message, dict) else None
     return [call for call in calls if isinstance(call, dict)] if isinstance(calls, list) else []
 

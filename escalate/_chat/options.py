@@ -9,7 +9,7 @@ SHAPING = ("tool_choice", "parallel_tool_calls", "response_format", "stop")
 """Those that say what kind of reply is wanted."""
 LIMITS = ("max_completion_tokens", "max_tokens", "max_output_tokens")
 _STRUCTURE = ("model", "messages", "tools", "stream", "stream_options")
-_SAMPLING = ("temperature", "top_p", "reasoning_effort", "chat_template_kwargs")
+_TUNING = ("temperature", "top_p", "reasoning_effort", "chat_template_kwargs")
 _OF_OTHER_APIS = (
     *("system", "stop_sequences", "thinking", "output_config"),
     *("instructions", "reasoning", "text"),
@@ -28,7 +28,7 @@ def options_in(request: Mapping[str, object]) -> Body | None:
 def fields_among(arguments: Mapping[str, object], is_chat: bool) -> Body:
     """Those of a function's arguments that have a request field's name, and its `extra_body`."""
     extra = plain(arguments.get("extra_body"))
-    names = (*SHAPING, *LIMITS, *_SAMPLING, *(() if is_chat else _OF_OTHER_APIS))
+    names = (*SHAPING, *LIMITS, *_TUNING, *(() if is_chat else _OF_OTHER_APIS))
     named = {name: plain(arguments.get(name)) for name in names}
     given = named | (extra if isinstance(extra, dict) else {})
     kinds = (str, int, float, list, dict)  # The SDK marks an absent argument with an object.

@@ -25,14 +25,15 @@ _NEUTRAL: dict[str, Body] = {
     "llamacpp": {"top_k": 0, "min_p": 0.0},
 }
 _SELF_HOSTED = {
-    *("chat_template", "chat_template_kwargs", "add_generation_prompt", "skip_special_tokens"),
+    *("add_generation_prompt", "skip_special_tokens"),
     *("top_k", "min_p", "typical_p", "repetition_penalty", "repeat_penalty", "length_penalty"),
     *("min_tokens", "ignore_eos", "stop_token_ids", "include_stop_str_in_output", "bad_words"),
     *("structured_outputs", "guided_choice", "guided_json", "guided_regex", "guided_grammar"),
-    *("return_token_ids", "hidden_states", "prompt_logprobs", "cache_salt", "cache_prompt"),
+    *("return_token_ids", "prompt_logprobs", "cache_salt", "cache_prompt"),
 }
-"""Fields for the weak model's own server, which a hosted API would refuse."""
-_SAMPLING = ("top_p", "temperature")
+"""An agent sends these for a weak model on its own server. A hosted API would refuse them."""
+_WEAK_ALONE = {"chat_template", "chat_template_kwargs", "hidden_states"}
+_RANDOMNESS = ("top_p", "temperature")
 _HINTS = ("seed", "stream_options", "prompt_cache_key", "verbosity")
 _CHAT_LIMITS = ("max_tokens", "max_completion_tokens")
 _UNKNOWN_FIELD = re.compile(r"unsupported|not (support|permit)|unknown|unrecogni|instead", re.I)
@@ -74,7 +75,7 @@ class RequestWriter:
             return False
         # An agent's own mistake is the agent's to hear of, and the weak model is asked first.
         asked = prompt.options or {} if self._side == "weak" else {}
-        spare = [n for n in _SAMPLING if n not in asked and not self.settings.insists_on(n)]
+        spare = [n for n in _RANDOMNESS if n not in asked and not self.settings.insists_on(n)]
         spare += [name for name in _HINTS if name not in self.settings.extra_body]
         words = f"{fault.param} {fault.reason}"
         # A limit may change its name once, and is never done without.
@@ -104,9 +105,11 @@ class RequestWriter:
 
     def _fields(self, asked: Body) -> Body:
         settings = self.settings
-        own = job_fields(settings)
+        own, owner = job_fields(settings), str(self.card.get("owned_by"))
         if "temperature" in own and settings.api == "chat":
-            own = _NEUTRAL.get(str(self.card.get("owned_by")), {}) | own
+            own = _NEUTRAL.get(owner, {}) | own
+        if self._side == "strong" and owner not in _NEUTRAL:
+            asked = without(asked, _SELF_HOSTED)
         if "max_output_tokens" in own:
             own.pop("max_tokens", None)
         if limit := limit_in(asked):
@@ -130,7 +133,7 @@ def job_fields(settings: ModelSettings) -> Body:
 
 def for_strong(prompt: Prompt, weak: ModelSettings) -> Prompt:
     """Without the fields that are the weak model's alone."""
-    withheld = _SELF_HOSTED | weak.extra_body.keys() - {*SHAPING, *LIMITS}
+    withheld = _WEAK_ALONE | weak.extra_body.keys() - {*SHAPING, *LIMITS}
     return replace(prompt, options=without(prompt.options or {}, withheld))
 
 

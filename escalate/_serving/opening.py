@@ -107,6 +107,7 @@ def _known(routing: Routing, weak: Upstream, strong: Upstream) -> Body:
         known[f"{upstream.side}.model"] = upstream.model
         known[f"{upstream.side}.url"] = upstream.url
         known[f"{upstream.side}.api"] = upstream.settings.api
+        known[f"{upstream.side}.api_key_env"] = upstream.settings.api_key_env
     return {key: value for key, value in known.items() if value}
 
 
@@ -121,5 +122,7 @@ def _advised(deployment: Deployment, weak: Upstream) -> Body:
     for side in SIDES:
         if settings := getattr(deployment.header, side, None):
             names = _OF_REQUESTS - set(settings.left_open)
+            if side == "strong" and settings.temperature == 0:
+                names -= {"temperature"}  # Episodes are served greedily, but g needs variety.
             advised[side] = settings.model_dump(include=names, exclude_defaults=True)
     return advised

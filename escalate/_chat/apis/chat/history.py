@@ -6,7 +6,7 @@ from escalate._chat.apis.errors import are_objects
 from escalate._chat.apis.middle import picked, without
 from escalate._chat.apis.pieces import thoughts_in
 from escalate._chat.apis.signed import NOTES, WEAK_ID, CallIds, Party, as_detail, is_ours, seals_in
-from escalate._chat.history import neutral_history
+from escalate._chat.history import calls_in, neutral_history
 from escalate._chat.messages import Body, Message
 
 _TEXTS = ("reasoning", "reasoning_content")
@@ -30,7 +30,7 @@ def own_history(messages: list[Message], side: Party, is_native: bool) -> list[M
             is_own = is_native and _is_own(message, side)
             notes = notes_in(message) if is_own else side.unsealed(seals_in(message))
             turn = without(turn, _REASONING) | (picked(message, "content") if is_own else {})
-            for call, numbered in zip(_calls_in(message), _calls_in(turn), strict=True):
+            for call, numbered in zip(calls_in(message), calls_in(turn), strict=True):
                 # Some Chat servers take only the numbered kind, or their own.
                 is_kept = is_own or notes or side.api != "chat"
                 kept = _unmarked(call.get("id")) if is_kept else ""
@@ -55,7 +55,7 @@ def notes_in(message: Message) -> list[Body]:
         note["reasoning_details"] = theirs
     if signed := [
         {"index": call.get("index", place)} | signatures
-        for place, call in enumerate(_calls_in(message))
+        for place, call in enumerate(calls_in(message))
         if (signatures := picked(call, *_SIGNATURES))
     ]:
         note["tool_calls"] = signed
@@ -85,20 +85,20 @@ def marked_weak(completion: Body) -> Body:
 
 def with_marked_ids(message: Message) -> Message:
     """Ids come back even from an agent that keeps only the reasoning that it knows of."""
-    calls = [call | {"id": f"{call.get('id') or ''}{WEAK_ID}"} for call in _calls_in(message)]
+    calls = [call | {"id": f"{call.get('id') or ''}{WEAK_ID}"} for call in calls_in(message)]
     return message | {"tool_calls": calls} if calls else message
 
 
 def unmarked_ids(messages: list[Message]) -> list[Message]:
     """Just the ids of the calls, as their servers wrote them."""
-    calls = [{"id": _unmarked(call.get("id"))} for m in messages for call in _calls_in(m)]
+    calls = [{"id": _unmarked(call.get("id"))} for m in messages for call in calls_in(m)]
     return [{"tool_calls": calls}]
 
 
 def _marked(message: Message) -> Message:
     if not has_reasoning(message):
         return message
-    if _calls_in(message):
+    if calls_in(message):
         return with_marked_ids(message)
     details = message.get("reasoning_details") or []
     return message | {"reasoning_details": [*details, as_detail(Party("weak").mark, len(details))]}
@@ -107,7 +107,7 @@ def _marked(message: Message) -> Message:
 def _is_own(message: Message, side: Party) -> bool:
     if seals := seals_in(message):
         return seals[0] == side.mark
-    if any(str(call.get("id")).endswith(WEAK_ID) for call in _calls_in(message)):
+    if any(str(call.get("id")).endswith(WEAK_ID) for call in calls_in(message)):
         return side.role == "weak"
     return side.role == "strong" and has_reasoning(message)
 
@@ -118,7 +118,7 @@ def has_reasoning(message: Message) -> bool:
 
 def _with_notes(turn: Message, notes: list[Body]) -> Message:
     note = joined(notes)
-    calls = _calls_in(turn)
+    calls = calls_in(turn)
     for signed in note.pop("tool_calls", []):
         if signed["index"] in range(len(calls)):
             calls[signed["index"]] |= picked(signed, *_SIGNATURES)
@@ -129,7 +129,7 @@ def _with_placeholders(turn: Message, side: Party) -> Message:
     """These vendors refuse a turn without reasoning, even one that they did not write."""
     names = [(side.model or "").lower(), side.url]
     if any(map(_GEMINI.search, names)) and "reasoning_details" not in turn:
-        for first in _calls_in(turn)[:1]:
+        for first in calls_in(turn)[:1]:
             first.setdefault("extra_content", _UNSIGNED_CALL)
     if any(map(_DEEPSEEK_OR_KIMI.search, names)):
         turn.setdefault("reasoning_content", " ")  # Kimi takes "" for missing.
@@ -150,11 +150,6 @@ def _joined_details(details: list[Body], more: list[Body]) -> list[Body]:
         else:
             details.append(detail)
     return details
-
-
-def _calls_in(message: Message) -> list[Body]:
-    calls = message.get("tool_calls")
-    return [call for call in calls if isinstance(call, dict)] if isinstance(calls, list) else []
 
 
 def _unmarked(call_id: object) -> str:
