@@ -3,6 +3,6 @@
 from escalate._base.errors import needs_extra
 
 with needs_extra("collect"):
-    from escalate.collect._traffic.collector import Collector
+    from escalate.collect._traffic import Collector
 
 __all__ = ["Collector"]

@@ -9,7 +9,7 @@ from pydantic import ConfigDict, ValidationError, create_model
 from escalate._base.errors import BadInput, suggestion
 from escalate._base.imports import import_named, names_code
 from escalate._base.validation import explain
-from escalate._tasks.environment import Environment
+from escalate._tasks import Environment
 
 BUNDLED = {
     "acecode": "escalate.envs._code.environment:AceCode",

@@ -8,7 +8,7 @@ from typing import Any
 
 from escalate._base.errors import BadInput, suggestion
 from escalate._chat.messages import Message, as_message
-from escalate._tasks.environment import Environment, Task
+from escalate._tasks import Environment, Task
 from escalate.envs._registry import load_environment
 from escalate.envs._shared.rows import Row, label_in, read_rows
 

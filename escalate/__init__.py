@@ -1,7 +1,6 @@
 """Run an agent on a weak model, and call the strong one only where that would help."""
 
-from escalate._actions.action import same_action
-from escalate._actions.parse import parse_action
+from escalate._actions import parse_action, same_action
 from escalate._base.errors import (
     BadInput,
     EscalateError,
@@ -10,21 +9,21 @@ from escalate._base.errors import (
     RouterMismatch,
     Unavailable,
 )
-from escalate._features.backend import FeatureSource
-from escalate._models.backend import Model
-from escalate._policy.decision import Decision
-from escalate._policy.wrapper import EscalationPolicy
-from escalate._router.method import (
+from escalate._features import FeatureSource
+from escalate._models import Model
+from escalate._policy import Decision, EscalationPolicy
+from escalate._router import (
+    DisagreementRouter,
     Equivalence,
+    ProbabilityProbe,
+    Signal,
+    WeakStep,
     calibrate_budget,
     corrected_score,
     empirical_targets,
 )
-from escalate._router.probe import ProbabilityProbe
-from escalate._router.probes import DisagreementRouter
-from escalate._router.signals import Signal, WeakStep
 from escalate._serving.clients import AsyncOpenAI, OpenAI
-from escalate._tasks.environment import Environment
+from escalate._tasks import Environment
 
 __all__ = [
     "AsyncOpenAI",

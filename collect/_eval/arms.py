@@ -10,16 +10,16 @@ import numpy as np
 
 from escalate._base.arrays import Floats
 from escalate._base.errors import BadInput
-from escalate._policy.budget import Pacer
-from escalate._tasks.environment import Task
+from escalate._policy import Pacer
+from escalate._tasks import Task
 from escalate.collect._eval.comparison import Measured, Trial
 from escalate.collect._eval.costs import Costs
 from escalate.collect._eval.results import CurvePoint, RoutedEpisode, RoutedStep
 from escalate.collect._eval.signals import Tested
 from escalate.collect._eval.statistics import Bootstrap, Curve
 from escalate.collect._eval.turnstile import Turnstile
-from escalate.collect._sampling.episodes import Failure, Played, Player, Turn
-from escalate.collect._store.splits import scenario_of
+from escalate.collect._sampling import Failure, Played, Player, Turn
+from escalate.collect._store import scenario_of
 
 Scoring = Callable[[Turn], float]
 

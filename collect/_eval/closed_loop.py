@@ -8,25 +8,18 @@ import numpy as np
 
 from escalate._base.arrays import Floats
 from escalate._base.errors import BadInput, Unavailable
-from escalate._policy.budget import Pacer
-from escalate._router.probes import NEVER
-from escalate._router.router import Router
-from escalate._router.signals import WeakStep
+from escalate._policy import Pacer
+from escalate._router import NEVER, Router, WeakStep
 from escalate.collect._eval.arms import Arms, Scoring
 from escalate.collect._eval.comparison import Measured, compare, lead_over_both
 from escalate.collect._eval.costs import Costs
 from escalate.collect._eval.results import Estimate, Results, RoutedEpisode
 from escalate.collect._eval.signals import Tested, unfitted_signals
 from escalate.collect._eval.weak_steps import LiveStep
-from escalate.collect._fit.calibration import calibrate_in_closed_loop
-from escalate.collect._fit.dataset import Dataset
-from escalate.collect._fit.training import Lesson, train
-from escalate.collect._job.job import Job
-from escalate.collect._job.signals import SIGNALS
-from escalate.collect._sampling.episodes import MAX_CUT_SHORT, Failure, Player
-from escalate.collect._sampling.labels import Labeller
-from escalate.collect._store.splits import Splits
-from escalate.collect._store.store import Store
+from escalate.collect._fit import Dataset, Lesson, calibrate_in_closed_loop, train
+from escalate.collect._job import SIGNALS, Job
+from escalate.collect._sampling import MAX_CUT_SHORT, Failure, Labeller, Player
+from escalate.collect._store import Splits, Store
 
 _CUT_SHORT = "test tasks cut short"
 

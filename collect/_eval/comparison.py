@@ -7,7 +7,7 @@ from escalate._base.arrays import Floats
 from escalate.collect._eval.results import CurvePoint, Estimate, Point, SignalResult
 from escalate.collect._eval.signals import meaning_of
 from escalate.collect._eval.statistics import Bootstrap, Curve, interval
-from escalate.collect._job.signals import SIGNALS
+from escalate.collect._job import SIGNALS
 
 
 @dataclass(frozen=True)

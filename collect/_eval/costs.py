@@ -6,8 +6,8 @@ import numpy as np
 
 from escalate._base.arrays import Floats
 from escalate._chat.messages import Side
-from escalate.collect._job.job import Job
-from escalate.collect._store.store import Store
+from escalate.collect._job import Job
+from escalate.collect._store import Store
 
 PER = 1_000_000
 """Prices are for this many tokens."""

@@ -5,14 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from escalate._base.arrays import Floats
-from escalate._router.router import Predictions
+from escalate._router import Predictions
 from escalate.collect._eval.results import Estimate
 from escalate.collect._eval.statistics import Bootstrap
-from escalate.collect._fit.dataset import Dataset
-from escalate.collect._fit.training import Lesson, agreement, train
-from escalate.collect._job.job import Job
-from escalate.collect._sampling.pool import Pool
-from escalate.collect._store.splits import Splits, shuffled
+from escalate.collect._fit import Dataset, Lesson, agreement, train
+from escalate.collect._job import Job
+from escalate.collect._sampling import Pool
+from escalate.collect._store import Splits, shuffled
 
 BINS = 8
 HALVINGS = 3

@@ -9,20 +9,16 @@ from numpy.typing import NDArray
 
 from escalate._base.arrays import Floats
 from escalate._chat.messages import Message, Prompt
-from escalate._features.parts import Part, of_reply
-from escalate._router.probe import sigmoid
-from escalate._router.router import Router
+from escalate._features import Part, of_reply
+from escalate._router import Router, sigmoid
 from escalate.collect._eval.marks import Marks
 from escalate.collect._eval.selection import Scores
 from escalate.collect._eval.signals import Tested
 from escalate.collect._eval.weak_steps import StoredStep
-from escalate.collect._fit.dataset import Dataset
-from escalate.collect._fit.training import Lesson, Mask, predict, train
-from escalate.collect._job.job import Job
-from escalate.collect._job.signals import Learned
-from escalate.collect._sampling.labels import Labeller
-from escalate.collect._sampling.pool import Pool
-from escalate.collect._store.splits import Splits, folds_of
+from escalate.collect._fit import Dataset, Lesson, Mask, predict, train
+from escalate.collect._job import Job, Learned
+from escalate.collect._sampling import Labeller, Pool
+from escalate.collect._store import Splits, folds_of
 
 
 @dataclass(frozen=True)

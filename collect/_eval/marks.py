@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 from escalate._base.arrays import Floats
 from escalate._base.errors import BadInput, Unavailable, described
 from escalate._chat.messages import SIDES, Message, digest
-from escalate._tasks.environment import Environment, Task
-from escalate.collect._fit.dataset import Dataset
-from escalate.collect._sampling.episodes import Failure, Player
-from escalate.collect._sampling.labels import Labeller
+from escalate._tasks import Environment, Task
+from escalate.collect._fit import Dataset
+from escalate.collect._sampling import Failure, Labeller, Player
 
 
 @dataclass(frozen=True)

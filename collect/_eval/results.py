@@ -6,9 +6,9 @@ from typing import Literal
 import numpy as np
 
 from escalate._base.arrays import Floats
-from escalate._policy.decision import Decision
+from escalate._policy import Decision
 from escalate.collect._eval.statistics import interval
-from escalate.collect._sampling.episodes import Failure
+from escalate.collect._sampling import Failure
 
 
 @dataclass(frozen=True)

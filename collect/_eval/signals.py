@@ -10,11 +10,10 @@ import numpy as np
 
 from escalate._base.errors import BadInput, EscalateError, described
 from escalate._base.imports import import_named
-from escalate._router.signals import Signal, entropy, self_consistency, semantic_entropy
+from escalate._router import Signal, entropy, self_consistency, semantic_entropy
 from escalate.collect._eval.weak_steps import LiveStep, StoredStep
-from escalate.collect._fit.dataset import Dataset
-from escalate.collect._job.job import Job
-from escalate.collect._job.signals import SIGNALS
+from escalate.collect._fit import Dataset
+from escalate.collect._job import SIGNALS, Job
 
 _WITHOUT_A_REPLY = ("prompt_only", "random")
 

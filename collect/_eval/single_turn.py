@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from escalate._base.console import console
-from escalate._policy.decision import Decision
-from escalate._router.router import Router
+from escalate._policy import Decision
+from escalate._router import Router
 from escalate.collect._eval.comparison import compare, lead_over_both
 from escalate.collect._eval.costs import Costs
 from escalate.collect._eval.held_out import Fold, HeldOut, Scored
@@ -16,12 +16,10 @@ from escalate.collect._eval.selection import scores_when_serving, selections
 from escalate.collect._eval.signals import unfitted_signals, weak_samples_of
 from escalate.collect._eval.statistics import Bootstrap
 from escalate.collect._eval.table import Table
-from escalate.collect._fit.dataset import Dataset, nothing_labelled
-from escalate.collect._job.signals import SIGNALS
-from escalate.collect._sampling.episodes import Player
-from escalate.collect._sampling.labels import Labeller
-from escalate.collect._store.splits import Splits, scenario_of
-from escalate.collect._store.store import Store
+from escalate.collect._fit import Dataset, nothing_labelled
+from escalate.collect._job import SIGNALS
+from escalate.collect._sampling import Labeller, Player
+from escalate.collect._store import Splits, Store, scenario_of
 
 
 def evaluate_single_turn(

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from escalate._base.arrays import Floats
-from escalate.collect._fit.ranking import area
+from escalate.collect._fit import area
 
 DRAWS = 1000
 SHARES = np.linspace(0, 1, 101)

@@ -5,9 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from random import Random
 
-from escalate._policy.budget import WINDOW, Pacer
-from escalate._policy.decision import Decision
-from escalate._router.probes import first_tau
+from escalate._policy import WINDOW, Decision, Pacer
+from escalate._router import first_tau
 from escalate.collect._eval.held_out import Fold
 
 

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from escalate._base.arrays import Floats
-from escalate._policy.decision import Decision
-from escalate._router.probes import first_tau
+from escalate._policy import Decision
+from escalate._router import first_tau
 from escalate.collect._eval.comparison import Measured, Trial
 from escalate.collect._eval.costs import Costs
 from escalate.collect._eval.held_out import Fold
 from escalate.collect._eval.results import CurvePoint
 from escalate.collect._eval.statistics import SHARES, Bootstrap, Curve
 from escalate.collect._eval.stream import serve_fold
-from escalate.collect._fit.ranking import Ranking
+from escalate.collect._fit import Ranking
 
 _DRAWN = range(0, len(SHARES), 5)
 

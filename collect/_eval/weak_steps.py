@@ -7,9 +7,8 @@ from typing import Any
 
 from escalate._chat.completion import Reply
 from escalate._chat.messages import Message, Prompt
-from escalate._features.parts import Parts
-from escalate.collect._sampling.episodes import Player, Turn
-from escalate.collect._sampling.labels import Labeller
+from escalate._features import Parts
+from escalate.collect._sampling import Labeller, Player, Turn
 
 _FIRST_COMPANION = 2**20
 """Samples from here on are only ever clustered. Those that act have lower numbers."""

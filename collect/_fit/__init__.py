@@ -1,1 +1,21 @@
 """From labelled states to a calibrated router."""
+
+from escalate.collect._fit.calibration import calibrate_in_closed_loop
+from escalate.collect._fit.dataset import Dataset, nothing_labelled, read_dataset
+from escalate.collect._fit.ranking import Ranking, area
+from escalate.collect._fit.training import Lesson, Mask, agreement, inputs_for, predict, train
+
+__all__ = [
+    "Dataset",
+    "Lesson",
+    "Mask",
+    "Ranking",
+    "agreement",
+    "area",
+    "calibrate_in_closed_loop",
+    "inputs_for",
+    "nothing_labelled",
+    "predict",
+    "read_dataset",
+    "train",
+]

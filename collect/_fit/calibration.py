@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from escalate._base.errors import BadInput, Unavailable
-from escalate._router.method import escalates
-from escalate._tasks.environment import Task
-from escalate.collect._sampling.episodes import MAX_CUT_SHORT, Failure, Played, Player, Turn
+from escalate._router import escalates
+from escalate._tasks import Task
+from escalate.collect._sampling import MAX_CUT_SHORT, Failure, Played, Player, Turn
 
 TOLERANCE = 0.005
 """Calibration stops once the share is this near under the budget."""

@@ -9,12 +9,11 @@ from numpy.typing import NDArray
 
 from escalate._base.arrays import Floats
 from escalate._base.errors import BadInput, RequestFailed
-from escalate._features.parts import Part, Parts
-from escalate._tasks.environment import Task
+from escalate._features import Part, Parts
+from escalate._tasks import Task
 from escalate.collect._fit.disk_array import DiskArray
-from escalate.collect._sampling.labels import Labeller, Labels
-from escalate.collect._sampling.pool import Pool
-from escalate.collect._store.splits import scenario_of
+from escalate.collect._sampling import Labeller, Labels, Pool
+from escalate.collect._store import scenario_of
 
 STATES_AT_ONCE = 128
 

@@ -8,15 +8,20 @@ from numpy.typing import NDArray
 
 from escalate._base.arrays import Floats, Vectors
 from escalate._base.errors import BadInput
-from escalate._features.parts import CUES, Part
-from escalate._router.probe import ALWAYS_TRAIN, ProbabilityProbe, fit_probe, sigmoid
-from escalate._router.probes import DisagreementRouter
-from escalate._router.router import Predictions, Router
+from escalate._features import CUES, Part
+from escalate._router import (
+    ALWAYS_TRAIN,
+    DisagreementRouter,
+    Predictions,
+    ProbabilityProbe,
+    Router,
+    fit_probe,
+    sigmoid,
+)
 from escalate.collect._fit.dataset import Dataset
 from escalate.collect._fit.ranking import Ranking, area
-from escalate.collect._job.job import Job
-from escalate.collect._job.signals import Learned
-from escalate.collect._store.splits import Splits, folds_of
+from escalate.collect._job import Job, Learned
+from escalate.collect._store import Splits, folds_of
 
 Mask = NDArray[np.bool_]
 

@@ -1,1 +1,18 @@
 """A job's settings, and the file that holds them."""
+
+from escalate.collect._job.file import is_replaceable, job_bytes, read_job
+from escalate.collect._job.job import TRAFFIC, Job
+from escalate.collect._job.overrides import dotted, from_flags
+from escalate.collect._job.signals import SIGNALS, Learned
+
+__all__ = [
+    "SIGNALS",
+    "TRAFFIC",
+    "Job",
+    "Learned",
+    "dotted",
+    "from_flags",
+    "is_replaceable",
+    "job_bytes",
+    "read_job",
+]

@@ -14,7 +14,7 @@ from escalate._base.errors import BadInput, suggestion
 from escalate._base.imports import look_in
 from escalate._base.validation import Location, explain, is_deeper
 from escalate._chat.messages import SIDES
-from escalate._models.settings import ModelSettings
+from escalate._models import ModelSettings
 from escalate.collect._job.job import Job
 from escalate.collect._job.overrides import override, type_at
 

@@ -9,7 +9,7 @@ from escalate._base.errors import BadInput
 from escalate._base.imports import names_code
 from escalate._base.validation import Location
 from escalate._chat.messages import Body
-from escalate._models.settings import ModelSettings
+from escalate._models import ModelSettings
 from escalate.collect._job.job import Job
 
 _DISPLACED = {"plugin": ("model", "url", "window"), "url": ("plugin", "window")}

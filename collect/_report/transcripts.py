@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from escalate._chat.messages import Side, latest_in, shortened, written_out
-from escalate.collect._eval.results import RoutedEpisode, RoutedStep
-from escalate.collect._store.store import Store
+from escalate.collect._eval import RoutedEpisode, RoutedStep
+from escalate.collect._store import Store
 
 MAX_CHARACTERS = 2000
 """Of a prompt or a reply. The store has it whole."""

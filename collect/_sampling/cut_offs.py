@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from escalate._base.errors import Unavailable
 from escalate._chat.completion import Completion
 from escalate._chat.messages import Role
-from escalate.collect._store.store import Store
+from escalate.collect._store import Store
 
 _PROBES = 2
 """Requests in flight, until most replies have been seen to end by themselves."""

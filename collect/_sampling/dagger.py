@@ -9,16 +9,14 @@ from functools import partial
 from escalate._base.console import console
 from escalate._base.errors import BadInput
 from escalate._base.imports import import_named
-from escalate._router.router import Router
-from escalate._tasks.environment import Environment, Recording, Task
-from escalate.collect._job.job import Job
+from escalate._router import Router
+from escalate._tasks import Environment, Recording, Task
+from escalate.collect._job import Job
 from escalate.collect._sampling.episodes import Played, Player, Turn, state_of
 from escalate.collect._sampling.labels import Labeller
 from escalate.collect._sampling.sampler import Sampler
 from escalate.collect._sampling.token_cap import TokenCap
-from escalate.collect._store.splits import shuffled
-from escalate.collect._store.state import Move
-from escalate.collect._store.store import Store
+from escalate.collect._store import Move, Store, shuffled
 
 Schedule = Callable[[float, int], float]
 PlayEpisode = Callable[[int, Task, Router | None], Played]

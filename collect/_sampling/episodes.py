@@ -8,13 +8,13 @@ from random import Random
 
 from escalate._base.errors import BadInput, GaveUp, RequestFailed, Unavailable, described
 from escalate._chat.messages import Message, digest, plain
-from escalate._features.parts import Parts, of_reply
+from escalate._features import Parts, of_reply
 from escalate._models import replicas
-from escalate._tasks.environment import Environment, Episode, Outcome, Task
-from escalate.collect._job.job import Job
+from escalate._tasks import Environment, Episode, Outcome, Task
+from escalate.collect._job import Job
 from escalate.collect._sampling.pool import Pool
 from escalate.collect._sampling.sampler import Sampler
-from escalate.collect._store.state import GREEDY, Move, State
+from escalate.collect._store import GREEDY, Move, State
 
 FAULTS_IN_A_ROW = 20
 MAX_CUT_SHORT = 0.1

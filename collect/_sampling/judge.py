@@ -6,10 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from escalate._chat.messages import Prompt, digest, latest_in, shortened, text_of
-from escalate._models.server import Refused
-from escalate._models.settings import ModelSettings
+from escalate._models import ModelSettings, Refused
 from escalate.collect._sampling.sampler import Sampler
-from escalate.collect._store.state import State
+from escalate.collect._store import State
 
 _ATTEMPTS = 3
 _MOST_CHARACTERS = 2000

@@ -2,13 +2,11 @@
 
 from dataclasses import replace
 
-from escalate._chat.apis.middle import without
+from escalate._chat.apis import without
 from escalate._chat.messages import Prompt, Role
 from escalate._chat.options import LIMITS, limit_in
-from escalate._models.request import for_strong
-from escalate._models.settings import ModelSettings
-from escalate._models.vendors import REASONING_ROOM
-from escalate.collect._job.job import Job
+from escalate._models import REASONING_ROOM, ModelSettings, for_strong
+from escalate.collect._job import Job
 
 
 def for_label(prompt: Prompt, role: Role, job: Job) -> Prompt:

@@ -6,20 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from escalate._actions.action import Action
+from escalate._actions import Action
 from escalate._base.arrays import Floats
 from escalate._base.console import console
 from escalate._base.errors import BadInput, Unavailable, suggestion
 from escalate._base.imports import import_named, names_code
 from escalate._chat.completion import Reply
 from escalate._chat.messages import SIDES, Side
-from escalate._router.method import Equivalence, cluster_sizes, differ, empirical_targets
-from escalate._tasks.environment import Environment, Episode, Task
-from escalate.collect._job.job import Job
+from escalate._router import Equivalence, cluster_sizes, differ, empirical_targets
+from escalate._tasks import Environment, Episode, Task
+from escalate.collect._job import Job
 from escalate.collect._sampling.judge import Judge
 from escalate.collect._sampling.sampler import Sampler
-from escalate.collect._store.state import State
-from escalate.collect._store.store import Store
+from escalate.collect._store import State, Store
 
 
 class Labels(NamedTuple):

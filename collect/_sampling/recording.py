@@ -7,10 +7,9 @@ from itertools import product
 from escalate._base.errors import BadInput
 from escalate._chat.completion import CHARACTERS_PER_TOKEN, Completion, Reply
 from escalate._chat.messages import SIDES, Message, Side, text_of
-from escalate._tasks.environment import Recording, Task
-from escalate.collect._job.job import Job
-from escalate.collect._store.state import State
-from escalate.collect._store.store import Store
+from escalate._tasks import Recording, Task
+from escalate.collect._job import Job
+from escalate.collect._store import State, Store
 
 
 def replay(recording: Recording, state: State, side: Side, first: int, n: int) -> Completion:

@@ -15,22 +15,25 @@ from escalate._base.errors import BadInput, RequestFailed, Unavailable
 from escalate._chat.completion import Completion, Features, Reply
 from escalate._chat.messages import Prompt, Role, digest
 from escalate._chat.options import limit_in
-from escalate._features.backend import FeatureBackend, FeatureSpec
-from escalate._features.in_process import InProcessFeatures
-from escalate._features.opening import open_features
-from escalate._features.parts import Part, Parts, parts_of
-from escalate._features.settings import asking_for_features, source_of
-from escalate._models.backend import Backend
-from escalate._models.opening import open_model
-from escalate._models.vendors import REASONING_ROOM
-from escalate._tasks.environment import Recording
-from escalate.collect._job.job import TRAFFIC, Job
+from escalate._features import (
+    FeatureBackend,
+    FeatureSpec,
+    InProcessFeatures,
+    Part,
+    Parts,
+    asking_for_features,
+    open_features,
+    parts_of,
+    source_of,
+)
+from escalate._models import REASONING_ROOM, Backend, open_model
+from escalate._tasks import Recording
+from escalate.collect._job import TRAFFIC, Job
 from escalate.collect._sampling.cut_offs import CutOffWatch
 from escalate.collect._sampling.label_requests import for_label
 from escalate.collect._sampling.recording import replay
 from escalate.collect._sampling.token_cap import TokenCap
-from escalate.collect._store.state import GREEDY, State
-from escalate.collect._store.store import Store
+from escalate.collect._store import GREEDY, State, Store
 
 _ROOM_EACH = 256 * 1024
 """Bytes for the replies and features of one request in flight."""

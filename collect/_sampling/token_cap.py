@@ -8,7 +8,7 @@ from collections.abc import Callable
 from escalate._base.errors import Unavailable
 from escalate._chat.completion import Completion
 from escalate._chat.messages import Prompt
-from escalate.collect._store.state import as_stored
+from escalate.collect._store import as_stored
 
 _TEMPLATE_ALLOWANCE = 512
 

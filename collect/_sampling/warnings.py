@@ -7,7 +7,7 @@ import numpy as np
 
 from escalate._base.console import console
 from escalate._chat.messages import SIDES
-from escalate.collect._job.job import Job
+from escalate.collect._job import Job
 from escalate.collect._sampling.labels import Labeller
 
 _LOOKED_AT = 200

@@ -3,10 +3,9 @@
 from contextlib import ExitStack, closing
 
 from escalate._base.errors import needs_extra
-from escalate._router.router import Router
-from escalate._tasks.environment import Loader, Recording
-from escalate.collect._sampling.dagger import PlayEpisode
-from escalate.collect._sampling.warnings import warn_of_sameness
+from escalate._router import Router
+from escalate._tasks import Loader, Recording
+from escalate.collect._sampling import PlayEpisode, warn_of_sameness
 from escalate.collect._stages.run import Run
 
 

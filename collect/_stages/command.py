@@ -5,19 +5,16 @@ from pathlib import Path
 
 from escalate._base.errors import BadInput
 from escalate._base.imports import import_named
-from escalate._policy.folder_job import JOB_FILE
-from escalate._router.file import ROUTER_FILE
-from escalate._tasks.environment import Loader
-from escalate.collect._job.file import is_replaceable, job_bytes, read_job
-from escalate.collect._job.job import TRAFFIC
-from escalate.collect._job.overrides import from_flags
-from escalate.collect._report.words import summary
+from escalate._policy import JOB_FILE
+from escalate._router import ROUTER_FILE
+from escalate._tasks import Loader
+from escalate.collect._job import TRAFFIC, from_flags, is_replaceable, job_bytes, read_job
+from escalate.collect._report import summary
 from escalate.collect._stages.collect import collect
 from escalate.collect._stages.evaluate import evaluate
 from escalate.collect._stages.fit import fit
 from escalate.collect._stages.run import open_run
-from escalate.collect._store.folder import write_whole
-from escalate.collect._store.store import STORE_FILE
+from escalate.collect._store import STORE_FILE, write_whole
 
 _SERVED = ("weak", "strong", "features")
 

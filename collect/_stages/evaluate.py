@@ -5,19 +5,18 @@ from dataclasses import asdict
 from typing import Any
 
 from escalate._chat.messages import SIDES
-from escalate.collect._eval.closed_loop import evaluate_closed_loop
-from escalate.collect._eval.diagnostics import diagnose
-from escalate.collect._eval.results import RoutedEpisode
-from escalate.collect._eval.single_turn import evaluate_single_turn
-from escalate.collect._fit.dataset import nothing_labelled
-from escalate.collect._report.files import OPTIONAL_FILES, report_files
-from escalate.collect._report.transcripts import transcripts
-from escalate.collect._report.verdict import verdict
-from escalate.collect._sampling.episodes import Failure
+from escalate.collect._eval import (
+    RoutedEpisode,
+    diagnose,
+    evaluate_closed_loop,
+    evaluate_single_turn,
+)
+from escalate.collect._fit import nothing_labelled
+from escalate.collect._report import OPTIONAL_FILES, report_files, transcripts, verdict
+from escalate.collect._sampling import Failure
 from escalate.collect._stages.fit import CALIBRATION_FAILURES, fitted_router
 from escalate.collect._stages.run import Run
-from escalate.collect._store.folder import write_whole
-from escalate.collect._store.splits import shuffled
+from escalate.collect._store import shuffled, write_whole
 
 REPORT_VERSION = 1
 

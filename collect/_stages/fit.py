@@ -6,18 +6,14 @@ import numpy as np
 
 from escalate._base.errors import BadInput
 from escalate._chat.messages import Side, digest
-from escalate._models.names import require_model
-from escalate._models.settings import SAMPLING, ServedSettings
-from escalate._router.file import ROUTER_FILE, RouterHeader, read_router, router_bytes
-from escalate._router.router import Router
-from escalate._tasks.environment import Recording
-from escalate.collect._fit.calibration import calibrate_in_closed_loop
-from escalate.collect._fit.dataset import Dataset
-from escalate.collect._fit.training import inputs_for
-from escalate.collect._sampling.warnings import warn_of_cut_off
+from escalate._models import SAMPLING, ServedSettings, require_model
+from escalate._router import ROUTER_FILE, Router, RouterHeader, read_router, router_bytes
+from escalate._tasks import Recording
+from escalate.collect._fit import Dataset, calibrate_in_closed_loop, inputs_for
+from escalate.collect._sampling import warn_of_cut_off
 from escalate.collect._stages.run import Run
-from escalate.collect._store.folder import write_whole
-from escalate.collect._traffic.traffic import Traffic
+from escalate.collect._store import write_whole
+from escalate.collect._traffic import Traffic
 
 CALIBRATION_FAILURES = "calibration failures"
 

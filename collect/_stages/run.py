@@ -6,18 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from escalate._base.errors import BadInput
-from escalate._router.router import Router
-from escalate._tasks.environment import Environment, Recording, Task
-from escalate.collect._fit.dataset import Dataset, read_dataset
-from escalate.collect._fit.training import Lesson, train
-from escalate.collect._job.job import Job
-from escalate.collect._job.signals import Learned
-from escalate.collect._sampling.dagger import Dagger
-from escalate.collect._sampling.recording import fitted_to, require_unchanged
-from escalate.collect._store.folder import open_store
-from escalate.collect._store.splits import Splits, split_tasks
-from escalate.collect._store.store import Store
-from escalate.collect._traffic.traffic import Traffic
+from escalate._router import Router
+from escalate._tasks import Environment, Recording, Task
+from escalate.collect._fit import Dataset, Lesson, read_dataset, train
+from escalate.collect._job import Job, Learned
+from escalate.collect._sampling import Dagger, fitted_to, require_unchanged
+from escalate.collect._store import Splits, Store, open_store, split_tasks
+from escalate.collect._traffic import Traffic
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from filelock import FileLock, Timeout
 
 from escalate._base.errors import BadInput
 from escalate._chat.messages import SIDES
-from escalate._models.settings import SAMPLING, ModelSettings
-from escalate.collect._job.job import Job
+from escalate._models import SAMPLING, ModelSettings
+from escalate.collect._job import Job
 from escalate.collect._store.store import Store
 
 _BEFORE_FORMAT_2 = {"weak.api": "chat", "strong.api": "chat"}

@@ -7,9 +7,9 @@ from typing import get_args
 
 from escalate._base.errors import BadInput
 from escalate._chat.messages import digest
-from escalate._router.probe import FOLDS
-from escalate._tasks.environment import Split, Task
-from escalate.collect._job.job import Job
+from escalate._router import FOLDS
+from escalate._tasks import Split, Task
+from escalate.collect._job import Job
 from escalate.collect._store.store import Store
 
 MIN_SCENARIOS = 3

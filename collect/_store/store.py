@@ -13,7 +13,7 @@ import numpy as np
 
 from escalate._base.arrays import Floats
 from escalate._base.errors import BadInput, Unavailable
-from escalate._chat.apis.client import ClientRequest
+from escalate._chat.apis import ClientRequest
 from escalate._chat.completion import Completion, Features, Reply
 from escalate._chat.messages import Prompt, Role, Side
 from escalate.collect._store.schema import FORMAT_VERSION, SCHEMA

@@ -14,21 +14,16 @@ from typing import Self
 
 from escalate._base.console import log
 from escalate._base.errors import BadInput, EscalateError
-from escalate._chat.apis.client import ClientRequest
+from escalate._chat.apis import ClientRequest
 from escalate._chat.history import neutral
 from escalate._chat.messages import SIDES, Body, Prompt, Side
 from escalate._chat.options import worth_storing
-from escalate._models.settings import ModelSettings
-from escalate._policy.decision import Decision
-from escalate._policy.folder_job import JOB_FILE
-from escalate._tasks.environment import Task
-from escalate.collect._job.file import job_bytes, read_job
-from escalate.collect._job.job import TRAFFIC, Job
-from escalate.collect._job.overrides import dotted
-from escalate.collect._sampling.dagger import Dagger
-from escalate.collect._sampling.sampler import Stopped
-from escalate.collect._sampling.token_cap import CapReached
-from escalate.collect._store.folder import open_store, write_whole
+from escalate._models import ModelSettings
+from escalate._policy import JOB_FILE, Decision
+from escalate._tasks import Task
+from escalate.collect._job import TRAFFIC, Job, dotted, job_bytes, read_job
+from escalate.collect._sampling import CapReached, Dagger, Stopped
+from escalate.collect._store import open_store, write_whole
 from escalate.collect._traffic.traffic import Traffic
 
 BACKLOG = 1000

@@ -4,11 +4,8 @@ from collections.abc import Callable, Iterator
 
 from escalate._base.errors import BadInput
 from escalate._chat.messages import Prompt, Side
-from escalate._tasks.environment import Environment, Episode, Task
-from escalate._tasks.single_turn import SingleTurn
-from escalate.collect._store.splits import MIN_SCENARIOS
-from escalate.collect._store.state import Move, State, task_named_for
-from escalate.collect._store.store import Store
+from escalate._tasks import Environment, Episode, SingleTurn, Task
+from escalate.collect._store import MIN_SCENARIOS, Move, State, Store, task_named_for
 from escalate.collect._traffic.conversations import conversations_of
 
 _ACTING = "acting routers"

@@ -3,7 +3,7 @@
 from typing import Any
 
 from escalate._chat.messages import Message, Prompt, digest
-from escalate._tasks.environment import Episode, Outcome
+from escalate._tasks import Episode, Outcome
 from escalate.envs._bfcl.backends import Backends
 from escalate.envs._bfcl.checker import Turn, passes
 from escalate.envs._bfcl.replies import ToolCall, calls_of, fits_a_schema, read_action

@@ -5,10 +5,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
-from escalate._actions.action import Action
+from escalate._actions import Action
 from escalate._base.errors import BadInput, suggestion
 from escalate._chat.messages import Message, Prompt, digest
-from escalate._tasks.environment import Environment, Task
+from escalate._tasks import Environment, Task
 from escalate.envs._bfcl.episode import MultiTurnEpisode
 from escalate.envs._bfcl.export import write_results
 from escalate.envs._bfcl.replies import calls_of, fits_a_schema, read_action

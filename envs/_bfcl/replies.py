@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from escalate._actions.action import Action
-from escalate._actions.parse import parse_action
+from escalate._actions import Action, parse_action
 from escalate._chat.messages import Message
 from escalate.envs._bfcl.wheel import official, read_rows
 

@@ -4,12 +4,10 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from escalate._actions.action import underscored
-from escalate._actions.parse import parse_action, parse_tool_calls
+from escalate._actions import parse_action, parse_tool_calls, underscored
 from escalate._base.errors import BadInput, suggestion
 from escalate._chat.messages import Message, Prompt, Tool, digest
-from escalate._tasks.environment import Environment, Episode, Task
-from escalate._tasks.single_turn import SingleTurn
+from escalate._tasks import Environment, Episode, SingleTurn, Task
 from escalate.envs._bfcl.wheel import official, read_rows
 from escalate.envs._shared.order import interleaved
 

@@ -8,8 +8,7 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeInt
 
 from escalate._chat.messages import Message, Prompt, digest
-from escalate._tasks.environment import Environment, Episode, Task
-from escalate._tasks.single_turn import SingleTurn
+from escalate._tasks import Environment, Episode, SingleTurn, Task
 from escalate.envs._code.calls import calls_of
 from escalate.envs._code.problems import Problem, read_problems
 from escalate.envs._code.sandbox import Sandbox

@@ -5,13 +5,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from escalate._base.errors import BadInput
-from escalate._chat.apis.client import ClientRequest
-from escalate._chat.apis.middle import given, picked, without
-from escalate._chat.apis.shapes import as_chat_messages, as_chat_tool
+from escalate._chat.apis import (
+    ClientRequest,
+    as_chat_messages,
+    as_chat_tool,
+    given,
+    picked,
+    without,
+)
 from escalate._chat.messages import Message, Prompt, Tool, digest, function_of
 from escalate._chat.options import SHAPING
-from escalate._tasks.environment import Environment, Episode, Task
-from escalate._tasks.single_turn import SingleTurn
+from escalate._tasks import Environment, Episode, SingleTurn, Task
 from escalate.envs._files.request import options_of, with_system
 from escalate.envs._files.unread import JOB_FIELDS, SYSTEM_ALIASES, UnreadKeys
 from escalate.envs._shared.rows import (

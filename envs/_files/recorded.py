@@ -8,8 +8,7 @@ from typing import Any, Literal
 
 from escalate._base.errors import BadInput
 from escalate._chat.messages import Message, Prompt, digest
-from escalate._tasks.environment import Environment, Episode, Task
-from escalate._tasks.single_turn import SingleTurn
+from escalate._tasks import Environment, Episode, SingleTurn, Task
 from escalate.envs._files.request import with_system
 from escalate.envs._files.unread import SYSTEM_ALIASES, UnreadKeys
 from escalate.envs._shared.rows import Row, label_in, read_rows, refuse_near_misses, scenario_in

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Container
 
-from escalate._actions.reasoning import REASONING_END, REASONING_START
+from escalate._actions import REASONING_END, REASONING_START
 from escalate._chat.messages import Message, text_of
 
 MAX_CHARACTERS = 200_000

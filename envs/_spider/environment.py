@@ -10,8 +10,7 @@ from pathlib import Path
 
 from escalate._base.errors import BadInput
 from escalate._chat.messages import Message, Prompt, digest
-from escalate._tasks.environment import Environment, Episode, Task
-from escalate._tasks.single_turn import SingleTurn
+from escalate._tasks import Environment, Episode, SingleTurn, Task
 from escalate.envs._shared.order import interleaved
 from escalate.envs._shared.replies import answer_text, fenced
 from escalate.envs._shared.rows import Row, file_in, read_rows, text_at

@@ -4,8 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from escalate._actions.action import Call
-from escalate._actions.parse import parse_tool_calls
+from escalate._actions import Call, parse_tool_calls
 from escalate._chat.messages import Message, Tool, text_of
 
 _PARAMETERS = {"search": "keywords", "click": "value"}

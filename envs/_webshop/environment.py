@@ -11,7 +11,7 @@ from pydantic import PositiveInt
 
 from escalate._base.errors import BadInput
 from escalate._chat.messages import Message, Prompt, text_of
-from escalate._tasks.environment import Environment, Task
+from escalate._tasks import Environment, Task
 from escalate.envs._webshop import splits
 from escalate.envs._webshop.actions import ShopAction, read_action, read_strict_action
 from escalate.envs._webshop.agentgym import AgentGymBrowser, AgentGymServer

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from escalate._base.errors import BadInput
 from escalate._chat.messages import Message, Prompt
-from escalate._tasks.environment import Episode, Outcome
+from escalate._tasks import Episode, Outcome
 from escalate.envs._webshop.actions import Reader, ShopAction
 from escalate.envs._webshop.backend import Browser
 from escalate.envs._webshop.engine import EngineBrowser

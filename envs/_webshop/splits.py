@@ -6,7 +6,7 @@ from typing import overload
 import numpy as np
 
 from escalate._base.errors import BadInput
-from escalate._tasks.environment import Task
+from escalate._tasks import Task
 
 _VALIDATION_START, _TRAIN_START = 500, 1500
 _TRAIN_PER_TEST = 3

@@ -1,6 +1,16 @@
 """From a model's reply to the action that it asks for. Nothing here runs model text."""
 
-from escalate._actions.action import Action, Call, same_action
-from escalate._actions.parse import parse_action
+from escalate._actions.action import Action, Call, same_action, underscored
+from escalate._actions.parse import parse_action, parse_tool_calls
+from escalate._actions.reasoning import REASONING_END, REASONING_START
 
-__all__ = ["Action", "Call", "parse_action", "same_action"]
+__all__ = [
+    "REASONING_END",
+    "REASONING_START",
+    "Action",
+    "Call",
+    "parse_action",
+    "parse_tool_calls",
+    "same_action",
+    "underscored",
+]

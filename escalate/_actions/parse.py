@@ -10,9 +10,7 @@ from escalate._actions.reasoning import split_reasoning
 from escalate._actions.scan import Scanner
 from escalate._actions.text_actions import with_tools, without_tools
 from escalate._actions.toolbox import Toolbox
-from escalate._chat.apis.chat.replies import has_failed
-from escalate._chat.apis.errors import BadRequest, FailedReply
-from escalate._chat.apis.shapes import as_chat_reply, as_chat_tool
+from escalate._chat.apis import BadRequest, FailedReply, as_chat_reply, as_chat_tool, has_failed
 from escalate._chat.messages import Message, Tool, text_of
 
 MAX_CHARACTERS = 1_000_000

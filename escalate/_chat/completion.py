@@ -8,10 +8,7 @@ from typing import Any
 
 from escalate._base.arrays import Floats
 from escalate._base.errors import BadInput
-from escalate._chat.apis.chat.replies import has_failed, raise_if_failed
-from escalate._chat.apis.middle import Usage
-from escalate._chat.apis.shapes import APIS, as_chat_reply
-from escalate._chat.apis.signed import ApiName
+from escalate._chat.apis import APIS, ApiName, Usage, as_chat_reply, has_failed, raise_if_failed
 from escalate._chat.confidence import reported_confidence
 from escalate._chat.messages import Body, Message, Prompt, written_out
 from escalate._chat.options import limit_in

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from escalate._base.errors import BadInput
 
 if TYPE_CHECKING:
-    from escalate._chat.apis.client import ClientRequest
+    from escalate._chat.apis import ClientRequest
 
 Message = dict[str, Any]
 Tool = dict[str, Any]

@@ -9,7 +9,7 @@ import typer
 from escalate._base.errors import BadInput, needs_extra
 from escalate._base.imports import import_named, look_in, names_code
 from escalate._cli.shared import Overrides, plain_errors
-from escalate._policy.budget import BURST
+from escalate._policy import BURST
 from escalate._vllm import server_flags
 
 if TYPE_CHECKING:
@@ -115,7 +115,7 @@ def _collect_settings(
     function: str | None, prices: dict[str, tuple[float, float]], overrides: list[str]
 ) -> dict[str, object]:
     with needs_extra("collect"):
-        from escalate.collect._job.overrides import from_flags
+        from escalate.collect._job import from_flags
 
     settings: dict[str, object] = {"features.model": function} if function else {}
     for side, (prompt, reply) in prices.items():

@@ -1,1 +1,29 @@
 """What the router reads: hidden states, confidence, and cues in the text."""
+
+from escalate._features.backend import FeatureBackend, FeatureSource, FeatureSpec
+from escalate._features.function import FunctionFeatures
+from escalate._features.in_process import InProcessFeatures
+from escalate._features.opening import open_features
+from escalate._features.parts import CUES, Part, Parts, of_reply, parts_of
+from escalate._features.reader import FeatureReader
+from escalate._features.settings import FeatureSettings, asking_for_features, source_of
+from escalate._features.tokens import weights_of
+
+__all__ = [
+    "CUES",
+    "FeatureBackend",
+    "FeatureReader",
+    "FeatureSettings",
+    "FeatureSource",
+    "FeatureSpec",
+    "FunctionFeatures",
+    "InProcessFeatures",
+    "Part",
+    "Parts",
+    "asking_for_features",
+    "of_reply",
+    "open_features",
+    "parts_of",
+    "source_of",
+    "weights_of",
+]

@@ -10,8 +10,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from escalate._actions.action import Call
-from escalate._actions.parse import parse_action
+from escalate._actions import Call, parse_action
 from escalate._chat.completion import Reply
 from escalate._chat.messages import Prompt, function_of, parameters_of, text_of, written_out
 

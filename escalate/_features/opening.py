@@ -8,8 +8,7 @@ from escalate._features.in_process import InProcessFeatures
 from escalate._features.plugin import PluginFeatures
 from escalate._features.pooling import PoolingFeatures
 from escalate._features.settings import FeatureSettings, source_of
-from escalate._models.opening import open_local
-from escalate._models.settings import ModelSettings
+from escalate._models import ModelSettings, open_local
 
 HALF_DEPTH = 0.5
 

@@ -13,8 +13,7 @@ from escalate._chat.messages import Prompt
 from escalate._features.backend import FeatureSpec
 from escalate._features.settings import FeatureSettings
 from escalate._features.tokens import ServerTokens, weights_of
-from escalate._models.endpoint import server_for
-from escalate._models.settings import ModelSettings, layer_name
+from escalate._models import ModelSettings, layer_name, server_for
 from escalate._vllm import FIELD
 
 _HOW_TO_START = "Start it with the flags that `escalate vllm-flags LAYER` prints."

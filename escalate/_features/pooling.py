@@ -13,10 +13,7 @@ from escalate._chat.messages import Prompt
 from escalate._features.backend import FeatureSpec
 from escalate._features.settings import FeatureSettings
 from escalate._features.tokens import ServerTokens, weights_of
-from escalate._models.endpoint import server_for
-from escalate._models.http import Response
-from escalate._models.server import Server
-from escalate._models.settings import ModelSettings
+from escalate._models import ModelSettings, Response, Server, server_for
 
 _HOW_TO_START = (
     "Start it with --runner pooling --convert embed "

@@ -8,7 +8,7 @@ from escalate._base.errors import BadInput
 from escalate._base.imports import names_code
 from escalate._base.settings import Settings, Url
 from escalate._features.backend import Source
-from escalate._models.settings import Layer, ModelSettings
+from escalate._models import Layer, ModelSettings
 from escalate._vllm import FIELD
 
 S = TypeVar("S", bound=ModelSettings)

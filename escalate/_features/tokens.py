@@ -4,10 +4,7 @@ from typing import Any
 
 from escalate._chat.completion import Completion, Reply
 from escalate._chat.messages import Prompt, written_out
-from escalate._models.request import RequestWriter
-from escalate._models.server import Server
-from escalate._models.settings import ModelSettings
-from escalate._models.templates import template_name
+from escalate._models import ModelSettings, RequestWriter, Server, template_name
 
 _OF_THE_PROMPT = ("messages", "tools", "chat_template_kwargs")
 

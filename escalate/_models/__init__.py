@@ -1,1 +1,59 @@
 """Asking a model: an endpoint, a model in process, or a plain function."""
+
+from escalate._models.backend import Backend, Model
+from escalate._models.endpoint import server_for
+from escalate._models.faults import Fault
+from escalate._models.http import WHOLE, Connection, Headers, Response, close_connections
+from escalate._models.keys import Key
+from escalate._models.listing import card_in, is_unlisted
+from escalate._models.names import is_among, require_model
+from escalate._models.opening import open_local, open_model
+from escalate._models.request import RequestWriter, for_strong, job_fields, shows_signatures
+from escalate._models.server import MAX_RETRY_AFTER, Refused, Server, unavailable
+from escalate._models.settings import (
+    SAMPLING,
+    UNNAMED,
+    Layer,
+    ModelSettings,
+    ServedSettings,
+    layer_name,
+)
+from escalate._models.signatures import with_tool_calls
+from escalate._models.templates import template_name
+from escalate._models.vendors import REASONING_ROOM
+
+__all__ = [
+    "MAX_RETRY_AFTER",
+    "REASONING_ROOM",
+    "SAMPLING",
+    "UNNAMED",
+    "WHOLE",
+    "Backend",
+    "Connection",
+    "Fault",
+    "Headers",
+    "Key",
+    "Layer",
+    "Model",
+    "ModelSettings",
+    "Refused",
+    "RequestWriter",
+    "Response",
+    "ServedSettings",
+    "Server",
+    "card_in",
+    "close_connections",
+    "for_strong",
+    "is_among",
+    "is_unlisted",
+    "job_fields",
+    "layer_name",
+    "open_local",
+    "open_model",
+    "require_model",
+    "server_for",
+    "shows_signatures",
+    "template_name",
+    "unavailable",
+    "with_tool_calls",
+]

@@ -6,8 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from escalate._base.errors import RequestFailed
-from escalate._chat.apis.errors import BadRequest
-from escalate._chat.apis.shapes import APIS
+from escalate._chat.apis import APIS, BadRequest
 from escalate._chat.completion import Completion, read_completion
 from escalate._chat.messages import Body, Prompt, Role
 from escalate._chat.options import limit_in

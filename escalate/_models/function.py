@@ -5,7 +5,7 @@ import copy
 import inspect
 
 from escalate._base.errors import BadInput, GaveUp
-from escalate._chat.apis.errors import FailedReply
+from escalate._chat.apis import FailedReply
 from escalate._chat.completion import Completion, as_completion
 from escalate._chat.messages import Prompt
 from escalate._models.backend import Model

@@ -16,10 +16,7 @@ import aiohttp
 import httpx2
 
 from escalate._base.loop import wait_for
-from escalate._chat.apis.errors import FailedReply, read_error
-from escalate._chat.apis.shapes import APIS
-from escalate._chat.apis.signed import ApiName
-from escalate._chat.apis.streams import decode_event
+from escalate._chat.apis import APIS, ApiName, FailedReply, decode_event, read_error
 from escalate._chat.encoding import EVENTS, JSON
 from escalate._chat.messages import Body
 from escalate._models.faults import Fault

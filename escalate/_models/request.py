@@ -8,9 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from escalate._base.console import log
-from escalate._chat.apis.client import ClientRequest
-from escalate._chat.apis.middle import without
-from escalate._chat.apis.signed import Party
+from escalate._chat.apis import ClientRequest, Party, without
 from escalate._chat.confidence import TOP_LOGPROBS
 from escalate._chat.messages import Body, Prompt, Side
 from escalate._chat.options import LIMITS, SHAPING, limit_in

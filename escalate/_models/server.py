@@ -9,7 +9,7 @@ import tenacity
 
 from escalate._base.errors import BadInput, GaveUp, RequestFailed, Unavailable
 from escalate._base.loop import wait_for
-from escalate._chat.apis.signed import ApiName
+from escalate._chat.apis import ApiName
 from escalate._chat.encoding import encoded
 from escalate._chat.messages import Body
 from escalate._models.faults import Fault

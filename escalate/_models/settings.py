@@ -7,7 +7,7 @@ from pydantic import Field, field_validator, model_validator
 
 from escalate._base.imports import names_code
 from escalate._base.settings import Settings, Url
-from escalate._chat.apis.signed import ApiName
+from escalate._chat.apis import ApiName
 from escalate._chat.messages import Body
 from escalate._chat.options import LIMITS
 from escalate._models.vendors import REASONING_ROOM, Habits, habits_of

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from escalate._actions.parse import parse_action
+from escalate._actions import parse_action
 from escalate._chat.history import new_call_id
 from escalate._chat.messages import Message, Prompt, Tool, function_of, parameters_of, text_of
 

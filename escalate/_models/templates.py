@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from escalate._actions.parse import parse_action
+from escalate._actions import parse_action
 from escalate._chat.messages import Message, Prompt, digest, text_of
 
 SAMPLE_TOOL = "look_up_tide"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from urllib.parse import urlsplit
 
-from escalate._chat.apis.signed import ApiName
+from escalate._chat.apis import ApiName
 
 REASONING_ROOM = 16384
 """The default limit for a model that thinks before it answers, since its thinking counts too."""

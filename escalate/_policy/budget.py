@@ -10,7 +10,7 @@ import numpy as np
 from escalate._base.arrays import Floats
 from escalate._base.errors import BadInput
 from escalate._policy.decision import Decision
-from escalate._router.method import check_budget, escalates
+from escalate._router import check_budget, escalates
 
 BURST = 10
 WINDOW = 500

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from escalate._chat.messages import Body, Prompt, Side
-from escalate._models.settings import ModelSettings
+from escalate._models import ModelSettings
 
 Reason = Literal[
     "kept", "escalated", "capped", "strong_failed", "features_failed", "weak_failed", "no_router"

@@ -9,20 +9,21 @@ from escalate._base.errors import BadInput
 from escalate._base.imports import import_named, look_in
 from escalate._base.settings import checked_url
 from escalate._chat.messages import Side
-from escalate._features.backend import FeatureBackend, FeatureSource
-from escalate._features.function import FunctionFeatures
-from escalate._features.opening import open_features
-from escalate._features.reader import FeatureReader
-from escalate._features.settings import asking_for_features, source_of
-from escalate._models.names import require_model
-from escalate._models.settings import SAMPLING, UNNAMED, ModelSettings, ServedSettings
+from escalate._features import (
+    FeatureBackend,
+    FeatureReader,
+    FeatureSource,
+    FunctionFeatures,
+    asking_for_features,
+    open_features,
+    source_of,
+)
+from escalate._models import SAMPLING, UNNAMED, ModelSettings, ServedSettings, require_model
 from escalate._policy.budget import Pacer
 from escalate._policy.drift import Drift
 from escalate._policy.folder_job import FolderJob
 from escalate._policy.policy import Fitted
-from escalate._router.file import ROUTER_FILE, RouterHeader, read_router
-from escalate._router.probes import NEVER
-from escalate._router.router import Router
+from escalate._router import NEVER, ROUTER_FILE, Router, RouterHeader, read_router
 
 _REFIT = "Use what the router was fitted on, or fit a router for these."
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from escalate._base.console import log
 from escalate._chat.messages import SIDES, Body, Side
-from escalate._features.settings import FeatureSettings
-from escalate._models.settings import ModelSettings
+from escalate._features import FeatureSettings
+from escalate._models import ModelSettings
 
 JOB_FILE = "job.toml"
 

@@ -7,11 +7,8 @@ from escalate._base.imports import look_in
 from escalate._chat.completion import Completion
 from escalate._chat.history import neutral
 from escalate._chat.messages import Prompt, Side
-from escalate._features.in_process import InProcessFeatures
-from escalate._models.backend import Backend
-from escalate._models.opening import open_model
-from escalate._models.request import for_strong
-from escalate._models.settings import UNNAMED, ModelSettings
+from escalate._features import InProcessFeatures
+from escalate._models import UNNAMED, Backend, ModelSettings, for_strong, open_model
 from escalate._policy.deployment import Deployment
 from escalate._policy.policy import Fitted
 

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from escalate._base.console import log
 from escalate._chat.messages import Body, Prompt, Side
 from escalate._chat.options import LIMITS, limit_in
-from escalate._models.request import for_strong, job_fields
-from escalate._models.settings import ModelSettings
+from escalate._models import ModelSettings, for_strong, job_fields
 
 
 class Overruling:

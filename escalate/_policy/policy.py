@@ -12,14 +12,13 @@ from escalate._base.console import log
 from escalate._base.errors import RequestFailed, RouterMismatch
 from escalate._chat.completion import Completion
 from escalate._chat.messages import Prompt
-from escalate._features.reader import FeatureReader
-from escalate._models.faults import Fault
-from escalate._models.names import require_model
+from escalate._features import FeatureReader
+from escalate._models import Fault, require_model
 from escalate._policy.budget import Pacer
 from escalate._policy.decision import Decision, Observer, Reason
 from escalate._policy.drift import Drift
 from escalate._policy.overruling import Overruling
-from escalate._router.router import Router
+from escalate._router import Router
 
 R = TypeVar("R", covariant=True)
 

@@ -9,15 +9,19 @@ from functools import partial
 from typing import Any
 
 from escalate._base.errors import BadInput
-from escalate._chat.apis.client import ClientRequest
-from escalate._chat.apis.errors import BadRequest, FailedReply, are_objects
-from escalate._chat.apis.middle import given
-from escalate._chat.apis.shapes import api_of
-from escalate._chat.apis.signed import ApiName
+from escalate._chat.apis import (
+    ApiName,
+    BadRequest,
+    ClientRequest,
+    FailedReply,
+    api_of,
+    are_objects,
+    given,
+)
 from escalate._chat.completion import Completion, as_completion
 from escalate._chat.messages import Body, Prompt, Tool, plain
 from escalate._chat.options import fields_among, options_in
-from escalate._models.faults import Fault
+from escalate._models import Fault
 from escalate._policy.decision import Decision
 from escalate._policy.policy import Policy
 

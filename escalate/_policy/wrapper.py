@@ -11,7 +11,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 from escalate._base.errors import BadInput
 from escalate._chat.messages import Message, Prompt, Tool, plain, written_out
-from escalate._features.backend import FeatureSource
+from escalate._features import FeatureSource
 from escalate._policy.budget import BURST
 from escalate._policy.decision import Decision, Observer
 from escalate._policy.deployment import Deployment

@@ -11,10 +11,8 @@ from safetensors.numpy import save
 from escalate._base.errors import BadInput
 from escalate._base.settings import Settings
 from escalate._chat.messages import Body
-from escalate._features.backend import FeatureSpec
-from escalate._features.parts import Part
-from escalate._features.settings import FeatureSettings
-from escalate._models.settings import SAMPLING, ModelSettings, ServedSettings
+from escalate._features import FeatureSettings, FeatureSpec, Part
+from escalate._models import SAMPLING, ModelSettings, ServedSettings
 from escalate._router.probe import ProbabilityProbe
 from escalate._router.probes import DisagreementRouter
 from escalate._router.router import Router

@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from escalate._actions.action import Action, same_action
+from escalate._actions import Action, same_action
 from escalate._base.arrays import Floats
 
 T = TypeVar("T")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from escalate._base.arrays import Floats
-from escalate._features.parts import Part, Parts
+from escalate._features import Part, Parts
 from escalate._router.method import expected_gain
 from escalate._router.probes import DisagreementRouter
 

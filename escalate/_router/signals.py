@@ -6,7 +6,7 @@ from typing import Protocol
 
 from escalate._chat.confidence import MEAN_ENTROPY
 from escalate._chat.messages import Message, Prompt
-from escalate._features.parts import Part, Parts
+from escalate._features import Part, Parts
 
 
 class WeakStep(Protocol):

@@ -2,12 +2,10 @@
 
 from dataclasses import replace
 
-from escalate._chat.apis.client import ClientRequest
-from escalate._chat.apis.shapes import APIS
+from escalate._chat.apis import APIS, ClientRequest
 from escalate._chat.encoding import EVENTS, encoded
 from escalate._chat.messages import Body, Tool
-from escalate._models.request import RequestWriter
-from escalate._models.signatures import with_tool_calls
+from escalate._models import RequestWriter, with_tool_calls
 from escalate._serving.wire import Answer
 from escalate._vllm import FIELD
 

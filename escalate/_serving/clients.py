@@ -8,7 +8,7 @@ from typing import Any
 import httpx2
 import openai
 
-from escalate._policy.decision import Decision, Observer
+from escalate._policy import Decision, Observer
 from escalate._serving.opening import open_gateway
 from escalate._serving.settings import Routing
 from escalate._serving.transport import Transport

@@ -7,19 +7,13 @@ from contextlib import AsyncExitStack, aclosing
 from functools import partial
 
 from escalate._base.breaker import Breaker
-from escalate._chat.apis.client import ClientRequest, Relay
-from escalate._chat.apis.middle import Usage
-from escalate._chat.apis.signed import ApiName
-from escalate._chat.apis.streams import DONE
+from escalate._chat.apis import DONE, ApiName, ClientRequest, Relay, Usage
 from escalate._chat.completion import Completion, read_completion
 from escalate._chat.encoding import EVENTS, encoded
 from escalate._chat.messages import Body, Side
 from escalate._chat.options import limit_in
-from escalate._models.faults import Fault
-from escalate._models.http import WHOLE, Headers
-from escalate._models.request import for_strong, shows_signatures
-from escalate._policy.decision import Decision
-from escalate._policy.policy import Policy
+from escalate._models import WHOLE, Fault, Headers, for_strong, shows_signatures
+from escalate._policy import Decision, Policy
 from escalate._serving.answers import as_asked, as_lines, whole_answer
 from escalate._serving.upstream import Upstream
 from escalate._serving.wire import Answer, Refusal, read_request

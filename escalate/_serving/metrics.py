@@ -5,10 +5,9 @@ from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from escalate._chat.apis.middle import Usage
+from escalate._chat.apis import Usage
 from escalate._chat.messages import SIDES
-from escalate._policy.decision import Reason
-from escalate._policy.policy import Policy
+from escalate._policy import Policy, Reason
 from escalate._serving.wire import Answer
 
 Prices = Mapping[str, tuple[float, float]]

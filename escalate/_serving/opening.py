@@ -7,15 +7,9 @@ from escalate._base.console import log
 from escalate._base.errors import BadInput
 from escalate._base.loop import wait_for
 from escalate._chat.messages import SIDES, Body, Side
-from escalate._features.tokens import weights_of
-from escalate._models.faults import Fault
-from escalate._models.names import is_among
-from escalate._models.server import unavailable
-from escalate._models.settings import SAMPLING, ServedSettings
-from escalate._policy.decision import Decision, Observer
-from escalate._policy.deployment import Deployment
-from escalate._policy.overruling import Overruling
-from escalate._policy.policy import Policy
+from escalate._features import weights_of
+from escalate._models import SAMPLING, Fault, ServedSettings, is_among, unavailable
+from escalate._policy import Decision, Deployment, Observer, Overruling, Policy
 from escalate._serving.gateway import Gateway
 from escalate._serving.settings import Routing
 from escalate._serving.upstream import Upstream

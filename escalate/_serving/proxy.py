@@ -15,9 +15,8 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from escalate._chat.apis.shapes import APIS
-from escalate._chat.apis.signed import ApiName
-from escalate._models.http import close_connections
+from escalate._chat.apis import APIS, ApiName
+from escalate._models import close_connections
 from escalate._serving.gateway import Gateway
 from escalate._serving.guards import read_body, require_access
 from escalate._serving.metrics import Metrics, Prices

@@ -8,8 +8,8 @@ from pydantic import Field, ValidationError
 from escalate._base.errors import BadInput
 from escalate._base.settings import Settings, Url
 from escalate._base.validation import explain
-from escalate._chat.apis.signed import ApiName
-from escalate._policy.budget import BURST
+from escalate._chat.apis import ApiName
+from escalate._policy import BURST
 
 
 class Routing(Settings):

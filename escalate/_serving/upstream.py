@@ -4,18 +4,21 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from typing import TypeVar
 
 from escalate._base.errors import BadInput
-from escalate._chat.apis.client import ClientRequest
-from escalate._chat.apis.errors import BadRequest
-from escalate._chat.apis.shapes import APIS
+from escalate._chat.apis import APIS, BadRequest, ClientRequest
 from escalate._chat.encoding import encoded
 from escalate._chat.messages import Body, Prompt, Side
-from escalate._models.faults import Fault
-from escalate._models.http import Connection, Response
-from escalate._models.keys import Key
-from escalate._models.listing import card_in, is_unlisted
-from escalate._models.names import is_among
-from escalate._models.request import RequestWriter
-from escalate._models.settings import UNNAMED, ModelSettings
+from escalate._models import (
+    UNNAMED,
+    Connection,
+    Fault,
+    Key,
+    ModelSettings,
+    RequestWriter,
+    Response,
+    card_in,
+    is_among,
+    is_unlisted,
+)
 
 T = TypeVar("T")
 

@@ -6,13 +6,9 @@ from dataclasses import dataclass, field
 
 from pydantic_core import from_json
 
-from escalate._chat.apis.client import ClientRequest
-from escalate._chat.apis.errors import BadRequest
-from escalate._chat.apis.shapes import APIS
-from escalate._chat.apis.signed import ApiName
+from escalate._chat.apis import APIS, ApiName, BadRequest, ClientRequest
 from escalate._chat.encoding import JSON, encoded
-from escalate._models.faults import Fault
-from escalate._models.server import MAX_RETRY_AFTER
+from escalate._models import MAX_RETRY_AFTER, Fault
 
 
 @dataclass

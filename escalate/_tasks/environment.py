@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol, runtime_checkable
 
-from escalate._actions.parse import parse_action
+from escalate._actions import parse_action
 from escalate._base.errors import BadInput
 from escalate._chat.messages import Message, Prompt
 

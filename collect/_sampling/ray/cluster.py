@@ -14,9 +14,9 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from escalate._base.errors import Unavailable
-from escalate._router.router import Router
-from escalate._tasks.environment import Loader, Task
-from escalate.collect._job.job import Job
+from escalate._router import Router
+from escalate._tasks import Loader, Task
+from escalate.collect._job import Job
 from escalate.collect._sampling.episodes import Played
 from escalate.collect._sampling.ray.keeper import Keeper, result_of
 from escalate.collect._sampling.ray.worker import Worker

@@ -11,7 +11,7 @@ import ray
 from escalate._base.errors import Unavailable
 from escalate._chat.messages import Prompt
 from escalate.collect._sampling.token_cap import TokenCap
-from escalate.collect._store.store import Store
+from escalate.collect._store import Store
 
 
 class Keeper:

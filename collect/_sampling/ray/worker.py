@@ -8,13 +8,13 @@ from typing import cast
 import ray
 
 from escalate._base.errors import GaveUp, RequestFailed
-from escalate._router.router import Router
-from escalate._tasks.environment import Loader, Task
-from escalate.collect._job.job import Job
+from escalate._router import Router
+from escalate._tasks import Loader, Task
+from escalate.collect._job import Job
 from escalate.collect._sampling.dagger import Dagger
 from escalate.collect._sampling.episodes import Played
 from escalate.collect._sampling.ray.keeper import RemoteCap, RemoteStore
-from escalate.collect._store.store import Store
+from escalate.collect._store import Store
 
 
 class Worker:

@@ -1,24 +1,16 @@
 """Chat Completions, Responses and Messages, with Chat's shape in the middle. No I/O."""
 
-from escalate._chat.apis.api import Api
+from escalate._chat.apis.chat.replies import has_failed, raise_if_failed
 from escalate._chat.apis.client import ClientRequest, Relay
-from escalate._chat.apis.errors import BadRequest, FailedReply, read_error
-from escalate._chat.apis.middle import Usage, View
-from escalate._chat.apis.shapes import (
-    APIS,
-    api_of,
-    as_chat_message,
-    as_chat_messages,
-    as_chat_reply,
-    as_chat_tools,
-)
+from escalate._chat.apis.errors import BadRequest, FailedReply, are_objects, read_error
+from escalate._chat.apis.middle import Usage, given, picked, without
+from escalate._chat.apis.shapes import APIS, api_of, as_chat_messages, as_chat_reply, as_chat_tool
 from escalate._chat.apis.signed import ApiName, Party
 from escalate._chat.apis.streams import DONE, decode_event
 
 __all__ = [
     "APIS",
     "DONE",
-    "Api",
     "ApiName",
     "BadRequest",
     "ClientRequest",
@@ -26,12 +18,16 @@ __all__ = [
     "Party",
     "Relay",
     "Usage",
-    "View",
     "api_of",
-    "as_chat_message",
+    "are_objects",
     "as_chat_messages",
     "as_chat_reply",
-    "as_chat_tools",
+    "as_chat_tool",
     "decode_event",
+    "given",
+    "has_failed",
+    "picked",
+    "raise_if_failed",
     "read_error",
+    "without",
 ]
