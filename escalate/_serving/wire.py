@@ -55,8 +55,8 @@ class Refusal(Exception):
         body = APIS[api].error_body(self.status, self.code, str(self), self.param)
         match self._original:
             # A server's error in the client's own shape goes whole, with whatever else it holds.
-            case {"error": {"message": str()}, **rest} if rest.get("type") == body.get("type"):
-                body = self._original
+            case dict({"error": {"message": str()}}) as own if own.get("type") == body.get("type"):
+                body = own
         return Answer(self.status, encoded(body), headers)
 
 

@@ -71,6 +71,9 @@ def is_ours(signature: object) -> bool:
 def seals_in(message: Body) -> list[str]:
     """Chat has no place for a signature, so they go where OpenRouter's clients keep theirs."""
     details = message.get("reasoning_details")
+    match message:
+        case {"provider_specific_fields": {"reasoning_details": moved}}:  # By LiteLLM.
+            details = details or moved
     listed = details if isinstance(details, list) else []
     return [one["data"] for one in listed if isinstance(one, dict) and is_ours(one.get("data"))]
 
