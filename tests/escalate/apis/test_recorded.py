@@ -270,3 +270,10 @@ def test_a_damaged_request_is_a_400_and_a_damaged_reply_a_failure(exchanges, api
             for client in APIS:
                 with suppress(FailedReply):
                     relayed(client, api, [*events[:place], other, *events[place + 1 :]])
+
+
+def test_a_responses_stream_reads_the_same_without_output_indexes(exchanges, sdks, facts):
+    for events in streams(exchanges, "responses"):
+        bare = [{k: v for k, v in event.items() if k != "output_index"} for event in events]
+        got = sdks.accumulated("chat", relayed("chat", "responses", bare))
+        assert facts("chat", got) == facts("responses", events[-1]["response"])

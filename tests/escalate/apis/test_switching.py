@@ -177,3 +177,15 @@ def test_ids_that_messages_refuses_are_numbered():
         {"type": "tool_use", "id": "call00001", "name": "look", "input": {"unparsed": "{oops"}}
     ]
     assert answered["content"] == [{"type": "tool_result", "tool_use_id": "call00001"}]
+
+
+def test_a_seal_is_found_where_litellm_moves_it():
+    side = Party("strong", "messages", "m")
+    thought = {"type": "thinking", "thinking": "Well.", "signature": "signed"}
+    hello = [{"role": "user", "content": "Hi"}]
+    reply = {"content": [thought, {"type": "text", "text": "So."}]}
+    [choice] = ClientRequest("chat", {"messages": hello}).reply_from(side, reply)["choices"]
+    moved = {"reasoning_details": choice["message"].pop("reasoning_details")}
+    history = [*hello, choice["message"] | {"provider_specific_fields": moved}, *hello]
+    sent = ClientRequest("chat", {"messages": history}).for_side(side)
+    assert sent["messages"][1]["content"][0] == thought

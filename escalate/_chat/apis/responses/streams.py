@@ -38,9 +38,9 @@ class ResponsesReader(Reader):
             case "response.created":
                 yield from self._begin(event["response"])
             case "response.output_item.added" if event.get("item"):
-                yield from self._add(event["output_index"], event["item"])
+                yield from self._add(self._place(event), event["item"])
             case "response.output_item.done":
-                yield from self._finish(event["output_index"], event["item"])
+                yield from self._finish(self._place(event), event["item"])
             case "response.reasoning_summary_part.added" if event.get("summary_index"):
                 yield self.chunk(Piece("reasoning", "\n\n").as_delta(0))
             case "response.completed" | "response.incomplete" | "response.failed":
@@ -51,7 +51,17 @@ class ResponsesReader(Reader):
                     yield from self._finish(index, item)
                 yield from self._end(finish)
             case str() if kind in _DELTAS and event["delta"]:
-                yield self._say(event.get("output_index", 0), Piece(_DELTAS[kind], event["delta"]))
+                yield self._say(self._place(event), Piece(_DELTAS[kind], event["delta"]))
+
+    def _place(self, event: Body) -> int:
+        """llama.cpp gives no `output_index`. Its deltas are of the item that was added last."""
+        if "output_index" in event:
+            return int(event["output_index"])
+        if "item" not in event:
+            return max(self._items, default=0)
+        names = {place: one.get("call_id") or one.get("id") for place, one in self._items.items()}
+        name = event["item"].get("call_id") or event["item"].get("id")
+        return next((place for place in names if names[place] == name), len(names))
 
     def _add(self, index: int, item: Body) -> Iterator[Body]:
         if item["type"] == "reasoning":
