@@ -12,7 +12,9 @@ from openai import OpenAI
 
 STOCK = {"bolts": 120, "nuts": 0, "washers": 45, "screws": 800, "hinges": 12}
 ITEM = {"type": "object", "properties": {"item": {"enum": [*STOCK]}}, "required": ["item"]}
+ITEM |= {"additionalProperties": False}
 TOOL = {"name": "count_stock", "description": "How many we have of an item.", "parameters": ITEM}
+TOOL |= {"strict": True}  # Or a tiny model writes whatever it likes.
 QUESTIONS = [
     "Order {number} needs {item}. How many do we have?",
     "Order {number} is for {item}, not {other}. Check its stock.",
@@ -41,7 +43,7 @@ def answer(number: int) -> str | None:
         for call in message.tool_calls or ():
             try:
                 result = STOCK[json.loads(call.function.arguments)["item"]]
-            except (ValueError, KeyError):
+            except (ValueError, KeyError, TypeError):
                 result = "no such item"
             messages.append({"role": "tool", "tool_call_id": call.id, "content": str(result)})
     return f"{question} {message.content!r}"

@@ -263,12 +263,14 @@ def test_an_unchanged_agent_goes_from_collect_mode_to_a_routed_share(urls, tmp_p
 
 def test_the_anthropic_sdk_finishes_a_task_that_switches_models(urls, tmp_path):
     """The tool's result sets the score of the next step."""
-    dial.write_router(tmp_path, weak={"model": SMALL}, strong={"model": LARGER})
+    greedy = {"temperature": 0}
+    dial.write_router(tmp_path, weak={"model": SMALL} | greedy, strong={"model": LARGER} | greedy)
     schema = {"type": "object", "properties": {"item": {"enum": ["bolts"]}}, "required": ["item"]}
+    schema |= {"additionalProperties": False}
     fields = {
         "model": "any",
-        "max_tokens": 24,
-        "tools": [{"name": "count", "input_schema": schema}],
+        "max_tokens": 48,
+        "tools": [{"name": "count", "input_schema": schema, "strict": True}],
     }
     messages, answered = dial.say(dial.LOW, "Count the bolts."), []
     with proxy_for(tmp_path, urls["weak"], urls["strong"], "--features", "dial:features") as proxy:

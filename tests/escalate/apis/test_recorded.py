@@ -89,7 +89,9 @@ def test_a_request_reaches_a_strong_server_of_its_own_api_whole(exchanges, api):
     assert len(requests) > 130
     for row, request in requests:
         sent = request.for_side(Party("strong", api))
-        given = {k: v for k, v in row.request.items() if k not in ("stream", "stream_options")}
+        given = dict(row.request)
+        if given.get("stream") is not False:  # It is asked for whole here.
+            given = {k: v for k, v in given.items() if k not in ("stream", "stream_options")}
         if api == "chat":  # A turn without reasoning is anyone's.
             turns = zip(
                 sent["messages"], given["messages"], neutral_history(given["messages"]), strict=True
