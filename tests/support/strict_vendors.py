@@ -184,7 +184,8 @@ class StrictServer(ApiServer):
 
     def _wrong_with_chat_turn(self, turn):
         keeps = self.vendor.keeps
-        for name in turn.keys() & _THOUGHT_FIELDS - {keeps}:
+        older_name = "reasoning_content" if self.vendor.owned_by == "vllm" else None
+        for name in turn.keys() & _THOUGHT_FIELDS - {keeps, older_name}:
             yield f"A message may not have {name}."
         if self.vendor.needs_it_in_every_turn and not (turn | turn["tool_calls"][0]).get(keeps):
             yield f"A call lacks {keeps}."
