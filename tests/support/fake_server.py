@@ -9,6 +9,7 @@ from random import Random
 from urllib.parse import urljoin, urlsplit
 
 import httpx2
+from api_server import running
 
 HANG, CUT, CUT_EARLY, STALL = "hang", "cut", "cut before any text", "stall in a stream"
 
@@ -133,12 +134,8 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def serving(*args, **kwargs):
-    with FakeServer(*args, **kwargs) as server:
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
+    with running(FakeServer(*args, **kwargs)) as server:
+        yield server
 
 
 class _Relay(_Handler):
