@@ -152,8 +152,9 @@ def test_what_collect_mode_labelled_is_what_is_served(tmp_path, weak_server, hos
         for number in range(24):
             create(messages=quiz.question(number), **fields)
     escalate("fit", "--out", tmp_path)
-    label = next(body for body in hosted.requests if body["messages"] == quiz.question(2))
-    reply = OpenAI(tmp_path).chat.completions.create(messages=quiz.question(2), **fields)
+    late = quiz.question(22)  # A reasoning model's first labels are bought one at a time.
+    label = next(body for body in hosted.requests if body["messages"] == late)
+    reply = OpenAI(tmp_path).chat.completions.create(messages=late, **fields)
     served = hosted.requests[-1]
     assert reply.model == "large" and served["reasoning_effort"] == "low"
     # The default limit bounds what labels cost, and must not cut the agent's own replies off.
